@@ -1,0 +1,20 @@
+-- The gate: takes from each level as many of the wanted units as it has left.
+--
+-- KEYS[i]  a level's gate
+-- ARGV[i]  the units that a batch wants from it
+-- Returns  the units granted, for each key. A gate that is missing or holds nonsense grants none.
+--
+-- Running twice only leaves a gate too low, which the check behind every refusal corrects.
+
+local granted = {}
+for i, gate in ipairs(KEYS) do
+  local stored = redis.pcall('GET', gate)
+  local left = type(stored) == 'string' and tonumber(stored:match('^[1-9]%d*$')) or 0
+  local units = math.min(left, tonumber(ARGV[i]))
+  if units > 0 and type(redis.pcall('DECRBY', gate, string.format('%d', units))) == 'number' then
+    granted[i] = units
+  else
+    granted[i] = 0
+  end
+end
+return granted

@@ -1,0 +1,99 @@
+//! The HTTP front: a file a resource, and the parts that they share.
+
+mod audits;
+mod auth;
+mod health;
+mod input;
+mod levels;
+mod observe;
+mod openapi;
+mod output;
+mod problem;
+mod reservations;
+
+use std::sync::atomic::AtomicBool;
+
+use actix_web::body::BoxBody;
+use actix_web::dev::{ServiceFactory, ServiceRequest, ServiceResponse};
+use actix_web::http::header;
+use actix_web::{App, HttpRequest, HttpResponse, ResponseError, web};
+use metrics_exporter_prometheus::PrometheusHandle;
+use utoipa_actix_web::AppExt;
+use utoipa_actix_web::service_config::ServiceConfig;
+
+pub use self::auth::Keyring;
+pub use self::observe::install_metrics;
+pub use self::openapi::document;
+use self::problem::{Code, Problem};
+use crate::config::ServeConfig;
+use crate::service::Service;
+
+pub struct State {
+    service: Service,
+    keyring: Keyring,
+    metrics: PrometheusHandle,
+    hold_seconds: i64,
+    pub draining: AtomicBool,
+}
+
+impl State {
+    pub fn new(
+        service: Service,
+        keyring: Keyring,
+        metrics: PrometheusHandle,
+        config: &ServeConfig,
+    ) -> Self {
+        service.stores.tasks.chore(observe::keep_up(metrics.clone()));
+        Self {
+            service,
+            keyring,
+            metrics,
+            hold_seconds: config.hold_seconds.get(),
+            draining: AtomicBool::new(false),
+        }
+    }
+}
+
+type Shared = web::Data<State>;
+type Reply = Result<HttpResponse, Problem>;
+
+/// Swagger UI shows the routes in this order, and its examples work from top to bottom.
+fn routes(config: &mut ServiceConfig) {
+    config
+        .configure(levels::routes)
+        .configure(reservations::routes)
+        .configure(audits::routes)
+        .configure(health::routes);
+}
+
+pub fn app(
+    state: Shared,
+) -> App<
+    impl ServiceFactory<
+        ServiceRequest,
+        Config = (),
+        Response = ServiceResponse<BoxBody>,
+        Error = actix_web::Error,
+        InitError = (),
+    >,
+> {
+    App::new()
+        .app_data(state)
+        .into_utoipa_app()
+        .configure(routes)
+        .into_app()
+        .configure(openapi::routes)
+        .default_service(web::to(no_route))
+        .wrap_fn(observe::request)
+}
+
+async fn no_route(request: HttpRequest) -> HttpResponse {
+    let Some(allowed) = request.match_pattern().and_then(|pattern| openapi::methods(&pattern))
+    else {
+        return Problem::new(Code::NotFound, "there is no such route; see /docs/").error_response();
+    };
+    let mut response =
+        Problem::new(Code::MethodNotAllowed, format!("this path takes {allowed}")).error_response();
+    response.headers_mut().insert(header::ALLOW, allowed.parse().expect("methods are header text"));
+    response
+}

@@ -1,0 +1,40 @@
+//! The audit of every kind of data: on request, and by itself in the background.
+
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+
+use crate::findings::{Findings, Report, Scope};
+use crate::service::Service;
+use crate::store::tasks::rest;
+use crate::store::{Unavailable, mysql};
+
+/// The audit's own scans may take this share of the time, however much data there is.
+const REST_PER_WORK: u32 = 100;
+
+pub async fn run(
+    service: &Service,
+    scope: Scope,
+    progress: ProgressBar,
+) -> Result<Report, Unavailable> {
+    // Each audit holds connections and a snapshot, so they take turns.
+    let _turn = service.audit_turn.lock().await;
+    let findings = Findings::new(progress);
+    let parts = async {
+        service.stock.audit(scope, &findings).await?;
+        Ok::<(), mysql::Error>(())
+    };
+    parts.await?;
+    metrics::counter!("stockade_audits_total").increment(1);
+    Ok(findings.into_report())
+}
+
+pub async fn keep_auditing(service: Service, pause: Duration) {
+    tokio::time::sleep(pause).await;
+    loop {
+        let started = Instant::now();
+        let scope = Scope { sample: Some(1_000), repair: true };
+        let round = run(&service, scope, ProgressBar::hidden()).await;
+        rest("audit", round, pause.max(started.elapsed() * REST_PER_WORK)).await;
+    }
+}

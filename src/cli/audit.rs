@@ -1,0 +1,38 @@
+//! `stockade audit`
+
+use std::process::ExitCode;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::with_service;
+use crate::config::StoreConfig;
+use crate::findings::Scope;
+use crate::limits::AUDIT_SAMPLE;
+use crate::value::Whole;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    stores: StoreConfig,
+
+    /// Check this many of each kind of data, not everything
+    #[arg(long)]
+    sample: Option<Whole<1, AUDIT_SAMPLE>>,
+
+    /// Also repair what can be derived again. The stock ledger is never rewritten
+    #[arg(long)]
+    repair: bool,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let scope = Scope { sample: options.sample.map(Whole::get), repair: options.repair };
+    let style =
+        ProgressStyle::with_template("{wide_bar} {human_pos} of about {human_len} checked")?;
+    let progress = ProgressBar::new(0).with_style(style);
+    let report = with_service(&options.stores, async |service| {
+        Ok(crate::audit::run(service, scope, progress).await?)
+    })
+    .await?;
+    println!("{}", serde_json::to_string_pretty(&report)?);
+    Ok(ExitCode::from(u8::from(report.mismatch_count > 0)))
+}

@@ -1,0 +1,32 @@
+//! `stockade demo`: the shop that the examples in Swagger UI and the README run against.
+//! Loading it again changes nothing that is already there.
+
+use crate::limits::HOLD_SECONDS;
+use crate::service::Service;
+use crate::stock::{Cart, Guard, Hold, LevelKey, Line, Request, Status};
+use crate::value::Id;
+
+const LEVELS: [(&str, i64); 4] =
+    [("tshirt-red-m", 100), ("tshirt-red-l", 80), ("mug-blue", 250), ("load-test", 1_000_000_000)];
+const ORDERS: [(&str, Status); 3] =
+    [("order-1001", Status::Held), ("order-1002", Status::Held), ("order-1003", Status::Confirmed)];
+
+pub async fn load(service: &Service) -> anyhow::Result<()> {
+    let level = |sku| LevelKey::new(Id::trusted(sku), None);
+    let mut requests = Vec::from(LEVELS.map(|(sku, on_hand)| Request::Set {
+        level: level(sku),
+        on_hand,
+        guard: Guard::Absent,
+    }));
+    for (id, status) in ORDERS {
+        let lines = vec![Line { level: level("mug-blue"), quantity: 2 }];
+        let hold = Hold { asked_seconds: None, default_seconds: HOLD_SECONDS };
+        let cart = Cart::new(Some(Id::trusted(id)), lines, Some(Id::trusted("ada")), status, hold)?;
+        requests.push(Request::Reserve(cart));
+    }
+    for request in requests {
+        // A refusal means that it was loaded before, and has been used since.
+        let _ = service.stock.submit(request).await?;
+    }
+    Ok(())
+}

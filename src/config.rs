@@ -1,0 +1,94 @@
+//! Settings. Each is a flag and a variable.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+
+use anyhow::ensure;
+use clap::Args;
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::limits::{HOLD_SECONDS, MIN_KEY_CHARS};
+use crate::value::Whole;
+
+#[derive(Args)]
+pub struct DatabaseConfig {
+    /// mysql://user:password@host:port/database
+    #[arg(long, env = "STOCKADE_DATABASE_URL", hide_env_values = true)]
+    pub database_url: SecretString,
+}
+
+#[derive(Args)]
+pub struct StoreConfig {
+    #[command(flatten)]
+    pub database: DatabaseConfig,
+
+    /// redis://host:port, or rediss:// for TLS
+    #[arg(long, env = "STOCKADE_REDIS_URL", hide_env_values = true)]
+    pub redis_url: SecretString,
+}
+
+#[derive(Args)]
+pub struct ServeConfig {
+    #[command(flatten)]
+    pub stores: StoreConfig,
+
+    /// Address and port to listen on
+    #[arg(long, env = "STOCKADE_LISTEN", default_value = "127.0.0.1:8080", value_parser = address)]
+    pub listen: SocketAddr,
+
+    /// Secret keys, comma-separated, 16 characters or more
+    #[arg(long, env = "STOCKADE_API_KEYS", hide_env_values = true)]
+    api_keys: SecretString,
+
+    /// Keys good for GET only, as for Prometheus
+    #[arg(
+        long,
+        env = "STOCKADE_READ_KEYS",
+        hide_env_values = true,
+        default_value = "",
+        hide_default_value = true
+    )]
+    read_keys: SecretString,
+
+    /// How long a hold lasts when its request doesn't say
+    #[arg(long, env = "STOCKADE_HOLD_SECONDS", default_value = "900")]
+    pub hold_seconds: Whole<1, HOLD_SECONDS>,
+
+    /// The least pause between background audits; 0 turns them off
+    #[arg(long, env = "STOCKADE_AUDIT_SECONDS", default_value_t = 60)]
+    pub audit_seconds: u32,
+
+    /// HTTP worker threads [default: one a core]
+    #[arg(long, env = "STOCKADE_WORKERS")]
+    pub workers: Option<NonZeroUsize>,
+}
+
+impl ServeConfig {
+    pub fn api_keys(&self) -> anyhow::Result<Vec<SecretString>> {
+        let keys = keys("STOCKADE_API_KEYS", &self.api_keys)?;
+        ensure!(!keys.is_empty(), "STOCKADE_API_KEYS: at least one key is needed");
+        Ok(keys)
+    }
+
+    pub fn read_keys(&self) -> anyhow::Result<Vec<SecretString>> {
+        keys("STOCKADE_READ_KEYS", &self.read_keys)
+    }
+}
+
+/// Checked here rather than by clap, whose messages quote the value.
+fn keys(variable: &str, list: &SecretString) -> anyhow::Result<Vec<SecretString>> {
+    let keys = list.expose_secret().split(',').map(str::trim).filter(|key| !key.is_empty());
+    keys.map(|key| {
+        ensure!(
+            key.len() >= MIN_KEY_CHARS && key.bytes().all(|byte| byte.is_ascii_graphic()),
+            "{variable}: each key needs {MIN_KEY_CHARS} or more ASCII characters, and no spaces"
+        );
+        Ok(key.into())
+    })
+    .collect()
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok();
+    resolved.and_then(|all| all.min()).ok_or("expected host:port")
+}

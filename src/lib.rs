@@ -1,0 +1,23 @@
+//! Stockade: stock, counters and product detail for a shop, over Redis and MySQL.
+//!
+//! Each row imports only from the rows below it.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `cli`, `server`, `api` | Commands and HTTP. Nothing else knows actix |
+//! | `service`, `audit` | What spans the kinds of data |
+//! | `stock` | A gate in Redis, a ledger in MySQL, reconciliation |
+//! | `store` | Connections, Redis keys, SQL text, batching. No business rule |
+//! | `config`, `limits`, `value`, `findings` | Settings, and the values that all the above share |
+
+mod api;
+mod audit;
+pub mod cli;
+mod config;
+mod findings;
+mod limits;
+mod server;
+mod service;
+mod stock;
+mod store;
+mod value;

@@ -1,0 +1,111 @@
+//! Ends holds at their deadline.
+//!
+//! Every instance sweeps, and keeps no state that matters: a row of `hold_deadlines` goes only
+//! once a sweep has seen that none of its holds is overdue, so the next sweep redoes a failed one.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+use tokio::task::JoinSet;
+use uuid::Uuid;
+
+use super::Stock;
+use super::request::{Request, Step};
+use crate::store::mysql::{self, Session};
+use crate::store::sql::{Json, List, NOW, sql};
+use crate::store::tasks::rest;
+use crate::value::{Id, Time};
+
+const SWEEP_EVERY: Duration = Duration::from_millis(100);
+const PAGE_ROWS: i64 = 64;
+/// Expiries that may be queued at once, ahead of sales.
+const IN_FLIGHT: usize = 5_000;
+
+pub async fn run(stock: Stock) {
+    let session = stock.stores.mysql.session();
+    let mut sweeper =
+        Sweeper { stock, session, in_flight: HashSet::default(), answers: JoinSet::new() };
+    loop {
+        rest("expiry", sweeper.sweep().await, SWEEP_EVERY).await;
+    }
+}
+
+struct Sweeper {
+    stock: Stock,
+    session: Session,
+    /// A sweep doesn't wait for its answers, or one locked level would hold up all the others.
+    in_flight: HashSet<Id>,
+    answers: JoinSet<Id>,
+}
+
+impl Sweeper {
+    async fn sweep(&mut self) -> Result<(), mysql::Error> {
+        let mut after = (Time(0), Uuid::nil());
+        loop {
+            let due = sql![
+                "SELECT due_at_ms, commit_id, reservations FROM hold_deadlines WHERE due_at_ms <= ",
+                NOW,
+                " AND (due_at_ms > ",
+                after.0,
+                " OR due_at_ms = ",
+                after.0,
+                " AND commit_id > ",
+                after.1,
+                ") ORDER BY due_at_ms, commit_id LIMIT ",
+                PAGE_ROWS,
+            ];
+            let [rows] = self.session.run([due]).await?;
+            let page: Vec<(Time, Uuid, Json<Vec<Id>>)> = mysql::decode(&rows)?;
+            let Some(&(due, commit_id, _)) = page.last() else { return Ok(()) };
+            after = (due, commit_id);
+
+            // A plain read first: most holds were confirmed long ago, and need no lock.
+            let [rows] = self
+                .session
+                .run([sql![
+                    "SELECT id FROM reservations WHERE status = 'held' AND expires_at_ms <= ",
+                    due,
+                    " AND id IN (",
+                    List(page.iter().flat_map(|(.., Json(ids))| ids)),
+                    ")",
+                ]])
+                .await?;
+            let overdue: HashSet<Id> = mysql::decode(&rows)?.into_iter().map(|(id,)| id).collect();
+            for id in &overdue {
+                self.expire(id).await;
+            }
+
+            let finished =
+                page.iter().filter(|(.., Json(ids))| !ids.iter().any(|id| overdue.contains(id)));
+            let finished = List(finished.map(|&(due, commit_id, _)| (due, commit_id)));
+            self.session
+                .run([sql![
+                    "DELETE FROM hold_deadlines WHERE (due_at_ms, commit_id) IN (",
+                    finished,
+                    ")"
+                ]])
+                .await?;
+        }
+    }
+
+    async fn expire(&mut self, id: &Id) {
+        while let Some(Ok(answered)) = match self.in_flight.len() {
+            IN_FLIGHT.. => self.answers.join_next().await,
+            _ => self.answers.try_join_next(),
+        } {
+            self.in_flight.remove(&answered);
+        }
+        if self.in_flight.insert(id.clone()) {
+            let id = id.clone();
+            let answer = self.stock.submit(Request::Step {
+                id: id.clone(),
+                step: Step::Touch,
+                receipt: None,
+            });
+            self.answers.spawn(async move {
+                let _ = answer.await;
+                id
+            });
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The gate in Redis: a count of each level's available units, taken by GET, check and DECRBY.
+//!
+//! It lets about as many requests through to the ledger's row lock as there are units. It decides
+//! nothing: a wrong gate sends a request the slower way, and is set right behind it.
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+
+use super::model::{Level, LevelKey};
+use super::request::Cart;
+use crate::store::Stores;
+use crate::store::keys::Shard;
+use crate::store::redis::{Script, script};
+
+static ADMIT: Script = script!("stock/admit.lua");
+static SETTLE: Script = script!("stock/settle.lua");
+
+const TTL_SECONDS: u32 = 24 * 60 * 60;
+
+#[derive(Clone)]
+pub struct Gate(pub Stores);
+
+/// The units that the gate gave a batch, to be handed out in the order of arrival.
+pub struct Grants(HashMap<LevelKey, i64>);
+
+impl Grants {
+    pub fn admit(&mut self, cart: &Cart) -> bool {
+        let covered =
+            |line: &super::Line| self.0.get(&line.level).is_some_and(|&left| left >= line.quantity);
+        let admitted = cart.lines.iter().all(covered);
+        if admitted {
+            for line in cart.lines.iter() {
+                self.0.entry(line.level.clone()).and_modify(|left| *left -= line.quantity);
+            }
+        }
+        admitted
+    }
+}
+
+impl Gate {
+    /// Takes what the carts want, as far as it is there. Without Redis, nothing is granted.
+    pub async fn take<'c>(&self, carts: impl Iterator<Item = &'c Cart>) -> Grants {
+        let mut wanted = HashMap::<&LevelKey, i64>::default();
+        for line in carts.flat_map(|cart| cart.lines.iter()) {
+            let units = wanted.entry(&line.level).or_default();
+            *units = units.saturating_add(line.quantity);
+        }
+        let calls = Shard::split(wanted, |(level, _)| Shard::of(&level.sku)).map(
+            |(shard, wanted)| async move {
+                let mut call = ADMIT.prepare_invoke();
+                for (level, units) in &wanted {
+                    call.key(self.key(shard, level)).arg(units);
+                }
+                let granted: Vec<i64> = self.0.redis.run(&call).await.unwrap_or_default();
+                wanted.into_iter().map(|(level, _)| level.clone()).zip(granted)
+            },
+        );
+        Grants(join_all(calls).await.into_iter().flatten().collect())
+    }
+
+    /// Sets gates from levels just read or committed, without making anyone wait for it.
+    pub fn settle(&self, levels: impl IntoIterator<Item = Level>) {
+        let (gate, levels) = (self.clone(), Vec::from_iter(levels));
+        self.0.tasks.spawn(async move {
+            gate.set(&levels, "create").await;
+        });
+    }
+
+    /// Sets those of the gates that exist and differ, and says how many did.
+    pub async fn repair(&self, levels: &[Level]) -> u64 {
+        self.set(levels, "repair").await
+    }
+
+    async fn set(&self, levels: &[Level], mode: &str) -> u64 {
+        let calls = Shard::split(levels, |level| Shard::of(&level.key.sku)).map(
+            |(shard, levels)| async move {
+                let mut call = SETTLE.prepare_invoke();
+                call.arg(TTL_SECONDS).arg(mode);
+                for level in levels {
+                    call.key(self.key(shard, &level.key)).arg(level.figures.available());
+                }
+                self.0.redis.run::<u64>(&call).await.unwrap_or(0)
+            },
+        );
+        join_all(calls).await.into_iter().sum()
+    }
+
+    fn key(&self, shard: Shard, level: &LevelKey) -> String {
+        self.0.keys.key(shard, "gate", &[level.location.as_str(), level.sku.as_str()])
+    }
+}

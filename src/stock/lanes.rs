@@ -1,0 +1,154 @@
+//! Where requests wait for a lock, so that they hold up only those that need the same row.
+//!
+//! The main lane never waits. What it finds locked is nearly always in another instance's batch,
+//! and goes to the contended lane, which waits a few milliseconds, for all its rows in key order.
+//! A row that is locked for longer gets a lane of its own, which holds nothing while it waits.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::Job;
+use super::ledger::Ledger;
+use super::model::LevelKey;
+use crate::limits::QUEUE_ROWS;
+use crate::store::batch::take_batch;
+use crate::store::{Stores, Unavailable};
+use crate::value::Id;
+
+/// Requests that wait may fill half the queue, so there is always room for those that needn't.
+const WAITING_ROWS: usize = QUEUE_ROWS / 2;
+/// Connections that may wait on long locks at once. Lanes take turns at them.
+const WAITING_CONNECTIONS: usize = 8;
+/// How long the main lane leaves a row alone after finding it locked.
+const CONTENDED_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Row {
+    Level(LevelKey),
+    Reservation(Id),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Main,
+    Contended,
+    Stuck(Row),
+    /// Inserting a level can wait on the gap that someone's SQL has locked, and can't skip it.
+    NewLevels,
+}
+
+/// Why a request can't be decided in the lane that it is in.
+pub enum Blocked {
+    By(Row),
+    NewLevel,
+}
+
+#[derive(Clone)]
+pub struct Lanes {
+    stores: Stores,
+    state: Arc<Mutex<State>>,
+    connections: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+struct State {
+    /// A lane has a worker for as long as it is in here.
+    waiting: HashMap<Lane, VecDeque<Job>>,
+    waiting_rows: usize,
+    contended_since: HashMap<Row, Instant>,
+}
+
+impl State {
+    /// The row's own lane, if it has one.
+    fn stuck(&self, row: &Row) -> Option<Lane> {
+        Some(Lane::Stuck(row.clone())).filter(|lane| self.waiting.contains_key(lane))
+    }
+}
+
+impl Lanes {
+    pub fn new(stores: &Stores) -> Self {
+        let connections = Arc::new(Semaphore::new(WAITING_CONNECTIONS));
+        Self { stores: stores.clone(), state: Arc::default(), connections }
+    }
+
+    /// Sends aside the jobs that name a level lately found locked, and returns the others.
+    pub fn divert_known(&self, jobs: Vec<Job>) -> Vec<Job> {
+        let mut state = self.state.lock();
+        state.contended_since.retain(|_, since| since.elapsed() < CONTENDED_FOR);
+        if state.contended_since.is_empty() {
+            return jobs;
+        }
+        let mut free = Vec::new();
+        for job in jobs {
+            let rows = || job.request.levels().cloned().map(Row::Level);
+            let contended = || rows().any(|row| state.contended_since.contains_key(&row));
+            let stuck = rows().find_map(|row| state.stuck(&row));
+            match stuck.or_else(|| contended().then_some(Lane::Contended)) {
+                Some(lane) => self.enqueue(&mut state, lane, job),
+                None => free.push(job),
+            }
+        }
+        free
+    }
+
+    pub fn divert(&self, from: &Lane, blocked: Vec<(Job, Blocked)>) {
+        let mut state = self.state.lock();
+        for (job, why) in blocked {
+            let lane = match why {
+                Blocked::NewLevel => Lane::NewLevels,
+                Blocked::By(row) if *from == Lane::Contended => Lane::Stuck(row),
+                Blocked::By(row) => {
+                    state.contended_since.insert(row.clone(), Instant::now());
+                    state.stuck(&row).unwrap_or(Lane::Contended)
+                }
+            };
+            self.enqueue(&mut state, lane, job);
+        }
+    }
+
+    fn enqueue(&self, state: &mut State, lane: Lane, job: Job) {
+        // Locks that are held for long may not use up the room of those that are held briefly.
+        let room = if matches!(lane, Lane::Stuck(_)) { WAITING_ROWS / 2 } else { WAITING_ROWS };
+        if state.waiting_rows + job.rows() > room {
+            return job.answer(Err(Unavailable::Locked));
+        }
+        state.waiting_rows += job.rows();
+        let queue = state.waiting.entry(lane).or_insert_with_key(|lane| {
+            self.stores.tasks.spawn(self.clone().work(lane.clone()));
+            VecDeque::new()
+        });
+        queue.push_back(job);
+    }
+
+    async fn work(self, lane: Lane) {
+        let mut ledger = Ledger::new(&self.stores, lane.clone());
+        while let Some(jobs) = self.take(&lane) {
+            let blocked = if let Lane::Stuck(_) = lane {
+                let _turn = self.connections.acquire().await;
+                // A ledger for this turn alone, which gives its connection back.
+                Ledger::new(&self.stores, lane.clone()).run(jobs).await
+            } else {
+                ledger.run(jobs).await
+            };
+            self.divert(&lane, blocked);
+        }
+    }
+
+    /// The lane's next batch. Closes the lane when there is none.
+    fn take(&self, lane: &Lane) -> Option<Vec<Job>> {
+        let mut state = self.state.lock();
+        let queue = state.waiting.get_mut(lane)?;
+        let jobs = take_batch(std::iter::from_fn(|| queue.pop_front()));
+        if jobs.is_empty() {
+            state.waiting.remove(lane);
+            return None;
+        }
+        state.waiting_rows -= jobs.iter().map(Job::rows).sum::<usize>();
+        Some(jobs)
+    }
+}

@@ -1,0 +1,75 @@
+//! Keeps the gate and the history in step with the levels, all the time.
+//!
+//! It sets gates from the ledger, and books changes made to `on_hand` in SQL. Any other
+//! disagreement is the audit's to report, and nobody's to rewrite.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use futures_util::future::join_all;
+use uuid::Builder;
+
+use super::Stock;
+use super::gate::Gate;
+use super::model::{Level, LevelKey};
+use super::request::Request;
+use crate::store::mysql::{self, Session};
+use crate::store::sql::sql;
+use crate::store::tasks::rest;
+
+const PAGE_LEVELS: i64 = 1_000;
+const PAUSE: Duration = Duration::from_millis(500);
+/// A commit is only ever asked about within seconds.
+const KEEP_COMMITS: Duration = Duration::from_secs(3600);
+
+pub async fn run(stock: Stock) {
+    let mut session = stock.stores.mysql.session();
+    let mut after = None;
+    loop {
+        let round = async {
+            let levels = page(&mut session, after.as_ref()).await?;
+            after = next_after(&levels);
+            // Not waited for, since someone may have one of the levels locked.
+            let _ = tokio::time::timeout(PAUSE, reconcile(&stock, &levels)).await;
+            forget_old_commits(&mut session).await
+        };
+        rest("reconcile", round.await, PAUSE).await;
+    }
+}
+
+pub(super) async fn page(
+    session: &mut Session,
+    after: Option<&LevelKey>,
+) -> Result<Vec<Level>, mysql::Error> {
+    let after = after.map_or(sql![], |LevelKey { sku, location }| {
+        sql![" WHERE sku > ", sku, " OR sku = ", sku, " AND location > ", location]
+    });
+    let [rows] = session
+        .run([sql![Level::select_all(), after, " ORDER BY sku, location LIMIT ", PAGE_LEVELS]])
+        .await?;
+    mysql::decode(&rows)
+}
+
+/// Where the next page starts, if there is one.
+pub(super) fn next_after(page: &[Level]) -> Option<LevelKey> {
+    page.get(PAGE_LEVELS as usize - 1).map(|last| last.key.clone())
+}
+
+pub(super) async fn reconcile(stock: &Stock, levels: &[Level]) {
+    let repaired = Gate(stock.stores.clone()).repair(levels).await;
+    metrics::counter!("stockade_gate_repairs_total").increment(repaired);
+
+    let changed_in_sql = levels.iter().filter(|level| level.unbooked() != 0);
+    join_all(changed_in_sql.map(|level| stock.submit(Request::Touch(level.key.clone())))).await;
+}
+
+async fn forget_old_commits(session: &mut Session) -> Result<(), mysql::Error> {
+    let cutoff = (SystemTime::now() - KEEP_COMMITS).duration_since(UNIX_EPOCH).unwrap_or_default();
+    let cutoff =
+        Builder::from_unix_timestamp_millis(cutoff.as_millis() as u64, &[0; 10]).into_uuid();
+    let old = sql![" FROM ledger_commits WHERE id < ", cutoff, " ORDER BY id LIMIT "];
+    let [any] = session.run([sql!["SELECT id", old.clone(), 1]]).await?;
+    if !any.is_empty() {
+        session.run([sql!["DELETE", old, 5_000]]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! How the books are read from and written to MySQL's tables.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+use sqlx::FromRow;
+use sqlx::mysql::MySqlRow;
+use uuid::Uuid;
+
+use super::books::Books;
+use super::model::{Figures, Level, LevelKey, Line, Movement, MovementKind, Reservation, Status};
+use crate::store::batch::Record;
+use crate::store::sql::{Json, List, Part, Sql, sql};
+use crate::value::{Id, Time};
+
+const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq";
+const RESERVATION_COLUMNS: &str =
+    "id, status, cart, user, fingerprint, created_at_ms, expires_at_ms";
+
+impl Part for &LevelKey {
+    fn write(self, sql: &mut Sql) {
+        (&self.sku, &self.location).write(sql);
+    }
+}
+
+impl Level {
+    /// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
+    pub(super) fn select_all() -> Sql {
+        sql!["SELECT ", LEVEL_COLUMNS, " FROM stock_levels FORCE INDEX (PRIMARY)"]
+    }
+}
+
+impl Record for Level {
+    type Key = LevelKey;
+
+    fn key(&self) -> &LevelKey {
+        &self.key
+    }
+
+    fn select<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
+        sql![Self::select_all(), " WHERE (sku, location) IN (", List(keys), ")"]
+    }
+}
+
+impl FromRow<'_, MySqlRow> for Level {
+    fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
+        let (sku, location, on_hand, held, confirmed, booked_on_hand, last_seq) =
+            FromRow::from_row(row)?;
+        let figures = Figures { on_hand, held, confirmed };
+        Ok(Self { key: LevelKey { sku, location }, figures, booked_on_hand, last_seq })
+    }
+}
+
+impl Part for &Level {
+    fn write(self, sql: &mut Sql) {
+        let Level { key, figures, booked_on_hand, last_seq } = self;
+        let Figures { on_hand, held, confirmed } = *figures;
+        (&key.sku, &key.location, on_hand, held, confirmed, *booked_on_hand, *last_seq).write(sql);
+    }
+}
+
+impl Reservation {
+    pub(super) fn select_all() -> Sql {
+        sql!["SELECT ", RESERVATION_COLUMNS, " FROM reservations FORCE INDEX (PRIMARY)"]
+    }
+}
+
+impl Record for Reservation {
+    type Key = Id;
+
+    fn key(&self) -> &Id {
+        &self.id
+    }
+
+    fn select<'k>(ids: impl IntoIterator<Item = &'k Id>) -> Sql {
+        sql![Self::select_all(), " WHERE id IN (", List(ids), ")"]
+    }
+}
+
+impl FromRow<'_, MySqlRow> for Reservation {
+    fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
+        type Cart = Json<Vec<(SmolStr, SmolStr, i64)>>;
+        let (id, status, Json(cart), user, fingerprint, created_at, expires_at): (
+            _,
+            &str,
+            Cart,
+            _,
+            _,
+            _,
+            _,
+        ) = FromRow::from_row(row)?;
+        let line = |(sku, location, quantity): (SmolStr, SmolStr, i64)| Line {
+            level: LevelKey { sku: Id::trusted(&sku), location: Id::trusted(&location) },
+            quantity,
+        };
+        Ok(Self {
+            id,
+            status: status.parse().map_err(sqlx::Error::decode)?,
+            lines: cart.into_iter().map(line).collect(),
+            user,
+            fingerprint,
+            created_at,
+            expires_at,
+        })
+    }
+}
+
+impl Part for Status {
+    fn write(self, sql: &mut Sql) {
+        ["'", self.name(), "'"].into_iter().for_each(|text| text.write(sql));
+    }
+}
+
+impl Part for &Reservation {
+    fn write(self, sql: &mut Sql) {
+        let cart =
+            self.lines.iter().map(|line| (&line.level.sku, &line.level.location, line.quantity));
+        let cart = Json(cart.collect::<Vec<_>>());
+        (
+            &self.id,
+            self.status,
+            cart,
+            self.user.as_ref(),
+            self.fingerprint,
+            self.created_at,
+            self.expires_at,
+        )
+            .write(sql);
+    }
+}
+
+/// A movement as `stock_history.movements` holds it.
+#[derive(Serialize, Deserialize)]
+pub struct StoredMovement(MovementKind, i64, i64, i64, Option<SmolStr>);
+
+impl From<&Movement> for StoredMovement {
+    fn from(Movement { kind, change, note }: &Movement) -> Self {
+        Self(*kind, change.on_hand, change.held, change.confirmed, note.clone())
+    }
+}
+
+impl From<StoredMovement> for Movement {
+    fn from(StoredMovement(kind, on_hand, held, confirmed, note): StoredMovement) -> Self {
+        Self { kind, change: Figures { on_hand, held, confirmed }, note }
+    }
+}
+
+pub fn select_receipts(ids: impl IntoIterator<Item = Uuid>) -> Sql {
+    sql!["SELECT id, fingerprint FROM stock_receipts WHERE id IN (", List(ids), ")"]
+}
+
+/// The statements that store a batch's changes. New rows are plain inserts, so that a key that
+/// someone else has taken meanwhile fails the transaction.
+pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 8] {
+    let changes = &books.changes;
+    let level = |key| &books.levels[key];
+    let reservation = |id| &books.reservations[id];
+
+    let changed_levels = changes.movements.keys().filter(|key| !changes.new_levels.contains(key));
+    let history = changes.movements.iter().map(|(key, movements)| {
+        let Level { figures, last_seq, .. } = *level(key);
+        let movements = Json(movements.iter().map(StoredMovement::from).collect::<Vec<_>>());
+        (
+            &key.sku,
+            &key.location,
+            last_seq,
+            books.now,
+            figures.on_hand,
+            figures.held,
+            figures.confirmed,
+            movements,
+        )
+    });
+    let mut deadlines = BTreeMap::<Time, Vec<&Id>>::new();
+    for written in
+        changes.new_reservations.iter().chain(&changes.changed_reservations).map(reservation)
+    {
+        if let (Status::Held, Some(due)) = (written.status, written.expires_at) {
+            deadlines.entry(due).or_default().push(&written.id);
+        }
+    }
+    let deadlines = deadlines.into_iter().map(|(due, ids)| (due, commit_id, Json(ids)));
+    let receipts = changes.receipts.iter().map(|id| (*id, books.receipts[id], books.now));
+
+    let insert_levels = sql!["INSERT INTO stock_levels (", LEVEL_COLUMNS, ") VALUES "];
+    let insert_reservations = sql!["INSERT INTO reservations (", RESERVATION_COLUMNS, ") VALUES "];
+    [
+        sql!["INSERT INTO ledger_commits (id, applied) VALUES ", (commit_id, 1)],
+        sql![insert_reservations.clone(), List(changes.new_reservations.iter().map(reservation))],
+        sql![
+            insert_reservations,
+            List(changes.changed_reservations.iter().map(reservation)),
+            " ON DUPLICATE KEY UPDATE status = VALUES(status), expires_at_ms = VALUES(expires_at_ms)",
+        ],
+        sql![insert_levels.clone(), List(changes.new_levels.iter().map(level))],
+        sql![
+            insert_levels,
+            List(changed_levels.map(level)),
+            " ON DUPLICATE KEY UPDATE on_hand = VALUES(on_hand), held = VALUES(held), \
+             confirmed = VALUES(confirmed), booked_on_hand = VALUES(booked_on_hand), \
+             last_seq = VALUES(last_seq)",
+        ],
+        sql![
+            "INSERT INTO stock_history (sku, location, last_seq, at_ms, on_hand, held, confirmed, \
+             movements) VALUES ",
+            List(history),
+        ],
+        sql![
+            "INSERT INTO hold_deadlines (due_at_ms, commit_id, reservations) VALUES ",
+            List(deadlines)
+        ],
+        sql!["INSERT INTO stock_receipts (id, fingerprint, created_at_ms) VALUES ", List(receipts)],
+    ]
+}

@@ -1,0 +1,177 @@
+//! Batching without a timer: a worker takes whatever queued while it was busy, so a lone request
+//! waits for nothing and a crowd shares one round trip.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
+use sqlx::FromRow;
+use sqlx::mysql::MySqlRow;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use super::mysql::{self, Session};
+use super::sql::Sql;
+use super::tasks::Tasks;
+use super::{Stores, Unavailable};
+use crate::limits::{BATCH_ROWS, QUEUE_ROWS, QUEUE_WAIT};
+
+/// A request on its way through a batch. It keeps its room in the queue until it is answered.
+pub struct Job<Q, A> {
+    pub request: Q,
+    reply: oneshot::Sender<Result<A, Unavailable>>,
+    room: OwnedSemaphorePermit,
+    queued_at: Instant,
+}
+
+impl<Q, A> Job<Q, A> {
+    pub fn answer(self, answer: Result<A, Unavailable>) {
+        // A caller that has hung up doesn't undo its request.
+        let _ = self.reply.send(answer);
+    }
+
+    pub fn rows(&self) -> usize {
+        self.room.num_permits()
+    }
+}
+
+/// Turns away the jobs that have waited too long.
+pub fn shed_overdue<Q, A>(jobs: &mut Vec<Job<Q, A>>, why: Unavailable) {
+    let now = Instant::now();
+    let overdue = jobs.extract_if(.., |job| now - job.queued_at > QUEUE_WAIT);
+    overdue.for_each(|job| job.answer(Err(why)));
+}
+
+/// The callers' end of a queue.
+pub struct Batcher<Q, A> {
+    jobs: mpsc::UnboundedSender<Job<Q, A>>,
+    room: Arc<Semaphore>,
+}
+
+impl<Q, A> Clone for Batcher<Q, A> {
+    fn clone(&self) -> Self {
+        let (jobs, room) = (self.jobs.clone(), self.room.clone());
+        Self { jobs, room }
+    }
+}
+
+/// The worker's end of a queue.
+pub struct Batches<Q, A> {
+    jobs: mpsc::UnboundedReceiver<Job<Q, A>>,
+    tasks: Tasks,
+    sizes: metrics::Histogram,
+}
+
+pub fn queue<Q, A>(name: &'static str, tasks: &Tasks) -> (Batcher<Q, A>, Batches<Q, A>) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let batcher = Batcher { jobs: sender, room: Arc::new(Semaphore::new(QUEUE_ROWS)) };
+    let batches = Batches {
+        jobs: receiver,
+        tasks: tasks.clone(),
+        sizes: metrics::histogram!("stockade_batch_size", "queue" => name),
+    };
+    (batcher, batches)
+}
+
+impl<Q, A> Batcher<Q, A> {
+    /// Queues a request that names `rows` rows, at once. The future only waits for its answer.
+    pub fn submit(
+        &self,
+        request: Q,
+        rows: usize,
+    ) -> impl Future<Output = Result<A, Unavailable>> + use<Q, A> {
+        let (reply, answer) = oneshot::channel();
+        if let Ok(room) = self.room.clone().try_acquire_many_owned(rows.max(1) as u32) {
+            let queued_at = Instant::now();
+            let _ = self.jobs.send(Job { request, reply, room, queued_at });
+        }
+        async { answer.await.unwrap_or(Err(Unavailable::Overloaded)) }
+    }
+}
+
+impl<Q, A> Batches<Q, A> {
+    /// The next batch, or `None` once the service is stopping and the queue is empty.
+    pub async fn next(&mut self) -> Option<Vec<Job<Q, A>>> {
+        loop {
+            let first = tokio::select! {
+                biased;
+                job = self.jobs.recv() => job?,
+                () = self.tasks.stopping() => self.jobs.try_recv().ok()?,
+            };
+            let queued = std::iter::from_fn(|| self.jobs.try_recv().ok());
+            let mut batch = take_batch(std::iter::once(first).chain(queued));
+            shed_overdue(&mut batch, Unavailable::Overloaded);
+            if !batch.is_empty() {
+                self.sizes.record(batch.len() as f64);
+                return Some(batch);
+            }
+        }
+    }
+}
+
+pub fn take_batch<Q, A>(mut jobs: impl Iterator<Item = Job<Q, A>>) -> Vec<Job<Q, A>> {
+    let (mut batch, mut rows) = (Vec::new(), 0);
+    while rows < BATCH_ROWS
+        && let Some(job) = jobs.next()
+    {
+        rows += job.rows();
+        batch.push(job);
+    }
+    batch
+}
+
+/// A row that can be read by its key, many at once.
+pub trait Record: for<'r> FromRow<'r, MySqlRow> + Clone + Send + Sync + 'static {
+    type Key: Clone + Eq + Hash + Send + Sync;
+
+    fn key(&self) -> &Self::Key;
+    fn select<'k>(keys: impl IntoIterator<Item = &'k Self::Key>) -> Sql;
+
+    fn by_key(rows: &[MySqlRow]) -> Result<HashMap<Self::Key, Self>, mysql::Error> {
+        let records = mysql::decode::<Self>(rows)?.into_iter();
+        Ok(records.map(|record| (record.key().clone(), record)).collect())
+    }
+}
+
+/// Batched reads from MySQL. A read never joins one already under way, so it sees every write
+/// that was acknowledged before it began.
+#[derive(Clone)]
+pub struct Reader<R: Record>(Batcher<Vec<R::Key>, Vec<Option<R>>>);
+
+impl<R: Record> Reader<R> {
+    pub fn start(name: &'static str, stores: &Stores) -> Self {
+        let (batcher, mut batches) = queue::<Vec<R::Key>, _>(name, &stores.tasks);
+        let mut session = stores.mysql.session();
+        stores.tasks.spawn(async move {
+            while let Some(jobs) = batches.next().await {
+                let keys = jobs.iter().flat_map(|job| &job.request).collect();
+                let found = Self::fetch(&mut session, keys).await;
+                for job in jobs {
+                    let keys = job.request.iter();
+                    let answer = found.as_ref().map_err(|why| *why);
+                    let answer = answer.map(|found| keys.map(|k| found.get(k).cloned()).collect());
+                    job.answer(answer);
+                }
+            }
+        });
+        Self(batcher)
+    }
+
+    async fn fetch(
+        session: &mut Session,
+        keys: HashSet<&R::Key>,
+    ) -> Result<HashMap<R::Key, R>, Unavailable> {
+        let [rows] = session.run([R::select(keys)]).await?;
+        Ok(R::by_key(&rows)?)
+    }
+
+    /// The records, in the order of their keys.
+    pub async fn many(&self, keys: Vec<R::Key>) -> Result<Vec<Option<R>>, Unavailable> {
+        let rows = keys.len();
+        self.0.submit(keys, rows).await
+    }
+
+    pub async fn one(&self, key: R::Key) -> Result<Option<R>, Unavailable> {
+        Ok(self.many(vec![key]).await?.pop().flatten())
+    }
+}

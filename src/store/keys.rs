@@ -1,0 +1,78 @@
+//! The one place where Redis keys are made: `stockade:1:{<deployment>.<shard>}:<kind>:<parts>`.
+//!
+//! `1` is the format's version. The hash tag in braces puts a shard's keys in one Redis Cluster
+//! slot. It comes first and is made of hashes, so braces in an identifier can't move a key.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::value::Id;
+
+pub const SHARDS: usize = 16;
+
+/// A group of keys that one script may touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Shard(pub usize);
+
+impl Shard {
+    pub fn of(id: &Id) -> Self {
+        Self((xxh3_64(id.as_str().as_bytes()) % SHARDS as u64) as usize)
+    }
+
+    /// Sorts items into their shards, keeping their order. Empty shards are left out.
+    pub fn split<T>(
+        items: impl IntoIterator<Item = T>,
+        shard_of: impl Fn(&T) -> Self,
+    ) -> impl Iterator<Item = (Self, Vec<T>)> {
+        let mut shards = [const { Vec::new() }; SHARDS];
+        for item in items {
+            shards[shard_of(&item).0].push(item);
+        }
+        (0..).map(Self).zip(shards).filter(|(_, items)| !items.is_empty())
+    }
+}
+
+#[derive(Clone)]
+pub struct Keys {
+    prefixes: Arc<[String; SHARDS]>,
+}
+
+impl Keys {
+    pub fn new(deployment: &str) -> Self {
+        let deployment = xxh3_64(deployment.as_bytes());
+        let prefix = |shard| format!("stockade:1:{{{deployment:016x}.{shard}}}:");
+        Self { prefixes: Arc::new(std::array::from_fn(prefix)) }
+    }
+
+    /// Each part but the last is led by its length, so `a:b` + `c` and `a` + `b:c` differ.
+    pub fn key(&self, shard: Shard, kind: &'static str, parts: &[&str]) -> String {
+        let mut key = String::with_capacity(96);
+        key.extend([&self.prefixes[shard.0], kind]);
+        if let Some((last, leading)) = parts.split_last() {
+            for part in leading {
+                key.extend([":", itoa::Buffer::new().format(part.len()), ":", part]);
+            }
+            key.extend([":", last]);
+        }
+        key
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_cannot_run_together() {
+        let keys = Keys::new("shop");
+        let key = |parts| keys.key(Shard(0), "gate", parts);
+        assert_ne!(key(&["a:b", "c"]), key(&["a", "b:c"]));
+    }
+
+    #[test]
+    fn deployments_have_keys_of_their_own() {
+        let key = |name| Keys::new(name).key(Shard(0), "gate", &["a"]);
+        assert_ne!(key("shop"), key("staging"));
+    }
+}

@@ -1,0 +1,13 @@
+//! The real binary, over real HTTP, on real Redis and MySQL. Run these with `./dev test`.
+
+mod support;
+
+mod api_conventions;
+mod api_document;
+mod process;
+mod stock_faults;
+mod stock_levels;
+mod stock_locks;
+mod stock_races;
+mod stock_reservations;
+mod stock_retail;

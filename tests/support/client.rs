@@ -1,0 +1,176 @@
+//! An HTTP client with short names for the calls that tests make most.
+
+use std::time::Duration;
+
+use reqwest::header::HeaderMap;
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+pub const KEY: &str = "test-key-0123456789";
+pub const READ_KEY: &str = "read-key-0123456789";
+
+#[derive(Clone)]
+pub struct Client {
+    pub url: String,
+    http: reqwest::Client,
+}
+
+pub struct Call(RequestBuilder);
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    /// A body that isn't JSON is a string.
+    pub body: Value,
+}
+
+impl Client {
+    pub fn new(address: &str) -> Self {
+        let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(30));
+        Self { url: format!("http://{address}"), http: http.build().unwrap() }
+    }
+
+    pub fn anonymous(&self, method: &str, path: &str) -> Call {
+        let method = Method::from_bytes(method.to_uppercase().as_bytes()).unwrap();
+        Call(self.http.request(method, format!("{}{path}", self.url)))
+    }
+
+    pub fn call(&self, method: &str, path: &str) -> Call {
+        self.anonymous(method, path).bearer(KEY)
+    }
+
+    pub fn get(&self, path: &str) -> Call {
+        self.call("GET", path)
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Call {
+        self.call("POST", path).body(body.to_string())
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> Call {
+        self.call("PUT", path).body(body.to_string())
+    }
+
+    pub async fn stock(&self, sku: &str, on_hand: i64) {
+        self.put(&format!("/v1/stock/{sku}"), json!({"on_hand": on_hand})).await.is(201);
+    }
+
+    /// `[on_hand, held, confirmed, available]`
+    pub async fn level(&self, sku: &str) -> [i64; 4] {
+        let level = self.get(&format!("/v1/stock/{sku}")).await.is(200);
+        ["on_hand", "held", "confirmed", "available"].map(|figure| level[figure].as_i64().unwrap())
+    }
+
+    pub fn deduct(&self, sku: &str, quantity: i64) -> Call {
+        self.post(&format!("/v1/stock/{sku}/deductions"), json!({"quantity": quantity}))
+    }
+
+    pub fn cart(&self, lines: &[(&str, i64)]) -> Call {
+        let lines: Vec<_> =
+            lines.iter().map(|(sku, quantity)| json!({"sku": sku, "quantity": quantity})).collect();
+        self.post("/v1/reservations", json!({"lines": lines}))
+    }
+
+    pub fn hold(&self, id: &str, sku: &str, quantity: i64, seconds: i64) -> Call {
+        let lines = json!([{"sku": sku, "quantity": quantity}]);
+        self.post("/v1/reservations", json!({"id": id, "lines": lines, "hold_seconds": seconds}))
+    }
+
+    pub fn step(&self, id: &str, step: &str) -> Call {
+        self.call("POST", &format!("/v1/reservations/{id}/{step}"))
+    }
+
+    pub async fn status(&self, id: &str) -> Value {
+        self.get(&format!("/v1/reservations/{id}")).await.is(200)["status"].take()
+    }
+
+    /// The sum of the samples whose lines start with `name`.
+    pub async fn metric(&self, name: &str) -> f64 {
+        let text = self.get("/metrics").await.is(200);
+        let lines = text.as_str().unwrap().lines().filter(|line| line.starts_with(name));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub async fn degraded(&self) -> Value {
+        self.get("/readyz").await.is(200)["degraded"].take()
+    }
+}
+
+impl Call {
+    pub fn header(self, name: &str, value: &str) -> Self {
+        Self(self.0.header(name, value))
+    }
+
+    pub fn bearer(self, credential: &str) -> Self {
+        Self(self.0.bearer_auth(credential))
+    }
+
+    pub fn key(self, key: &str) -> Self {
+        self.header("Idempotency-Key", key)
+    }
+
+    pub fn body(self, body: impl Into<reqwest::Body>) -> Self {
+        Self(self.0.body(body))
+    }
+
+    /// `None` when the instance didn't answer.
+    pub async fn attempt(self) -> Option<Reply> {
+        let response = self.0.send().await.ok()?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().await.ok()?;
+        Some(Reply {
+            status,
+            headers,
+            body: serde_json::from_str(&text).unwrap_or(Value::String(text)),
+        })
+    }
+
+    /// Sends it now, without waiting for the reply.
+    pub fn spawn(self) -> tokio::task::JoinHandle<Option<Reply>> {
+        tokio::spawn(self.attempt())
+    }
+}
+
+impl IntoFuture for Call {
+    type Output = Reply;
+    type IntoFuture = futures_util::future::BoxFuture<'static, Reply>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async { self.attempt().await.expect("no answer") })
+    }
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn is(self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.body);
+        self.body
+    }
+
+    #[track_caller]
+    pub fn problem(self, status: u16, code: &str) -> Value {
+        assert_eq!(self.body["code"], code, "{}", self.body);
+        assert_eq!(self.header("content-type"), "application/problem+json");
+        self.is(status)
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn replayed(&self) -> bool {
+        self.header("idempotent-replayed") == "true"
+    }
+}
+
+/// Makes a call as the docs tell clients to: again, on the next instance, until it is answered.
+pub async fn insist(instances: &[Client], first: usize, call: impl Fn(&Client) -> Call) -> Reply {
+    for client in instances.iter().cycle().skip(first % instances.len()).take(2_000) {
+        match call(client).attempt().await {
+            Some(reply) if reply.status != 503 => return reply,
+            _ => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+    panic!("never answered");
+}
