@@ -16,11 +16,7 @@ async fn a_wrong_setting_stops_the_start_with_one_line() {
         ("DATABASE_URL", Some(&wrong_password), "Access denied"),
         ("DATABASE_URL", Some(&url.replace(&shop.database, "absent")), "Unknown database"),
         ("REDIS_URL", Some("hunter2@127.0.0.1"), "expected redis://"),
-        (
-            "REDIS_URL",
-            Some(&format!("redis://shop:hunter2@{}", shop.redis.address())),
-            "password",
-        ),
+        ("REDIS_URL", Some(&format!("redis://shop:hunter2@{}", shop.redis.address())), "password"),
         ("API_KEYS", None, "required"),
         ("API_KEYS", Some(","), "at least one"),
         ("API_KEYS", Some("hunter2"), "16 or more"),

@@ -1,0 +1,15 @@
+-- The usual stock script.
+--
+-- KEYS[1]  the SKU's count
+-- KEYS[2]  optional: a stream that gets the sale
+-- ARGV     quantity; with a stream, the order's id and the SKU
+-- Returns  1 if sold, else 0
+
+if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then
+  return 0
+end
+redis.call('DECRBY', KEYS[1], ARGV[1])
+if KEYS[2] then
+  redis.call('XADD', KEYS[2], '*', 'quantity', ARGV[1], 'id', ARGV[2], 'sku', ARGV[3])
+end
+return 1

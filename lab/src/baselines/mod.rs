@@ -1,0 +1,93 @@
+//! The usual recipes, behind Stockade's routes and on its libraries. They check no key and keep no
+//! metrics, which is in their favour.
+
+mod stock;
+
+use actix_web::{App, HttpServer, web};
+use deadpool_redis::{Manager, Pool};
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncConnectionConfig, IntoConnectionInfo};
+use sqlx::MySqlPool;
+use sqlx::mysql::MySqlPoolOptions;
+
+/// As many as Stockade has.
+const CONNECTIONS: u32 = 32;
+
+pub const SCHEMA: &str = "
+    CREATE TABLE lab_stock (
+        sku VARBINARY(128) PRIMARY KEY,
+        on_hand BIGINT NOT NULL, held BIGINT NOT NULL DEFAULT 0, confirmed BIGINT NOT NULL DEFAULT 0
+    );
+    CREATE TABLE lab_orders (
+        id VARBINARY(128) PRIMARY KEY,
+        sku VARBINARY(128) NOT NULL, quantity BIGINT NOT NULL, status VARCHAR(16) NOT NULL
+    )";
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Recipe {
+    /// A pooled Redis connection a request; a write is then one MySQL transaction
+    Pooled,
+    /// One multiplexed Redis connection; a write is answered before MySQL has it
+    Multiplexed,
+    /// JSON in and out, and no store
+    Empty,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    recipe: Recipe,
+    #[arg(long, env = "STOCKADE_DATABASE_URL")]
+    database_url: String,
+    #[arg(long, env = "STOCKADE_REDIS_URL")]
+    redis_url: String,
+    #[arg(long, env = "STOCKADE_LISTEN")]
+    listen: String,
+}
+
+struct Stores {
+    recipe: Recipe,
+    mysql: MySqlPool,
+    pool: Pool,
+    multiplexed: MultiplexedConnection,
+}
+
+type Shared = web::Data<Stores>;
+type Reply = Result<actix_web::HttpResponse, Box<dyn std::error::Error>>;
+
+impl Stores {
+    /// Runs Redis commands on the kind of connection that the recipe uses.
+    async fn redis<T>(
+        &self,
+        commands: impl AsyncFnOnce(&mut MultiplexedConnection) -> redis::RedisResult<T>,
+    ) -> anyhow::Result<T> {
+        Ok(match self.recipe {
+            Recipe::Pooled => commands(&mut *self.pool.get().await?).await?,
+            _ => commands(&mut self.multiplexed.clone()).await?,
+        })
+    }
+}
+
+pub async fn serve(options: Options) -> anyhow::Result<()> {
+    let address = options.redis_url.into_connection_info()?;
+    let address = address.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+    let patient = AsyncConnectionConfig::new().set_response_timeout(None);
+    let pool = Pool::builder(Manager::new_with_config(address, patient)?)
+        .max_size(CONNECTIONS as usize)
+        .build()?;
+    let mysql = MySqlPoolOptions::new().max_connections(CONNECTIONS).test_before_acquire(false);
+    let stores = web::Data::new(Stores {
+        recipe: options.recipe,
+        mysql: mysql.connect(&options.database_url).await?,
+        multiplexed: deadpool_redis::Connection::take(pool.get().await?),
+        pool,
+    });
+
+    let drain = stores.clone();
+    let app = move || App::new().app_data(stores.clone()).configure(stock::routes);
+    let server = HttpServer::new(app).backlog(4096).tcp_nodelay(true).bind(options.listen)?.run();
+    tokio::select! {
+        stopped = server => Ok(stopped?),
+        failed = stock::drain(&drain), if options.recipe == Recipe::Multiplexed => failed,
+    }
+}

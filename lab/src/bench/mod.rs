@@ -1,0 +1,53 @@
+//! `./dev bench`: Stockade and the baselines take turns on the same servers, under wrk.
+
+mod report;
+mod rig;
+mod stock;
+
+use self::report::Report;
+use self::rig::Rig;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the benchmarks whose names contain one of these
+    names: Vec<String>,
+    /// The length of each run
+    #[arg(long, default_value_t = 5)]
+    seconds: u32,
+    /// Runs of each contender; their median is reported
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// The MySQL server, without a database. Its `stockade_bench` database is dropped
+    #[arg(long)]
+    mysql: String,
+    /// The Redis server. It is wiped
+    #[arg(long)]
+    redis: String,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut report = Report::default();
+    macro_rules! benchmarks {
+        ($($area:ident::$name:ident),* $(,)?) => {$(
+            let name = concat!(stringify!($area), "_", stringify!($name));
+            if options.names.is_empty() || options.names.iter().any(|wanted| name.contains(wanted)) {
+                eprintln!("{name}");
+                let rig = Rig::new(&options).await?;
+                $area::$name(&rig, &mut report).await?;
+                rig.audit().await?;
+            }
+        )*};
+    }
+    benchmarks![
+        stock::deductions,
+        stock::holds,
+        stock::checkouts,
+        stock::spread,
+        stock::sold_out,
+        stock::reads,
+        stock::one_connection,
+        stock::memory,
+    ];
+    print!("{report}");
+    Ok(())
+}

@@ -1,0 +1,68 @@
+-- Load for Stockade, or for a baseline with the same routes:
+--
+--   KEY=... wrk -t1 -c256 -d10s -s lab/wrk/load.lua http://127.0.0.1:8080 -- WORK NAME [COUNT]
+--
+-- WORK is one of `works` below. NAME is the SKU. With COUNT, requests are spread over
+-- NAME-1 to NAME-COUNT. Sales carry random idempotency keys.
+
+local random, format = math.random, string.format
+local name, count, head
+
+local function subject()
+  return count and name .. "-" .. random(count) or name
+end
+
+local function random_key()
+  local most = 0x7fffffff
+  return format("%08x%08x%08x%08x", random(most), random(most), random(most), random(most))
+end
+
+local function call(method, path, body, key)
+  key = key and "Idempotency-Key: " .. key .. "\r\n" or ""
+  body = body or ""
+  return format("%s %s%s%sContent-Length: %d\r\n\r\n%s", method, path, head, key, #body, body)
+end
+
+local works = {}
+
+function works.deduct()
+  return call("POST", "/v1/stock/" .. subject() .. "/deductions", '{"quantity":1}', random_key())
+end
+
+function works.hold()
+  local cart = '{"lines":[{"sku":"' .. subject() .. '","quantity":1}]}'
+  return call("POST", "/v1/reservations", cart, random_key())
+end
+
+-- Holds, and confirms each hold that it has been told of.
+local unconfirmed = {}
+function works.checkout()
+  local id = table.remove(unconfirmed)
+  return id and call("POST", "/v1/reservations/" .. id .. "/confirm") or works.hold()
+end
+
+function works.level()
+  return call("GET", "/v1/stock/" .. subject())
+end
+
+function init(args)
+  local seed = assert(io.open("/dev/urandom", "rb")):read(6)
+  math.randomseed(tonumber((seed:gsub(".", function(c) return format("%02x", c:byte()) end)), 16))
+  name, count = args[2], tonumber(args[3])
+  head = format(" HTTP/1.1\r\nHost: %s\r\nAuthorization: Bearer %s\r\n", wrk.host, os.getenv("KEY"))
+  request = assert(works[args[1]], "unknown work")
+  if args[1] == "checkout" then
+    response = function(status, _, body)
+      if status == 201 then unconfirmed[#unconfirmed + 1] = body:match('"id":"(%x+)"') end
+    end
+  end
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(format(
+    '{"wins":%d,"refusals":%d,"failures":%d,"seconds":%f,"p50_ms":%f,"p99_ms":%f}',
+    summary.requests - errors.status, errors.status,
+    errors.connect + errors.read + errors.write + errors.timeout,
+    summary.duration / 1e6, latency:percentile(50) / 1e3, latency:percentile(99) / 1e3))
+end
