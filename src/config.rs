@@ -58,7 +58,7 @@ pub struct ServeConfig {
     #[arg(long, env = "STOCKADE_AUDIT_SECONDS", default_value_t = 60)]
     pub audit_seconds: u32,
 
-    /// HTTP worker threads [default: one a core]
+    /// HTTP worker threads [default: one for each core but one]
     #[arg(long, env = "STOCKADE_WORKERS")]
     pub workers: Option<NonZeroUsize>,
 }

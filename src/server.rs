@@ -1,6 +1,7 @@
 //! `stockade serve`: listens until SIGTERM, then finishes what it has accepted.
 
 use std::net::TcpListener;
+use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -39,15 +40,16 @@ pub async fn run(config: &ServeConfig) -> anyhow::Result<()> {
         draining.draining.store(true, Ordering::Relaxed);
     };
 
-    let mut server = HttpServer::new(move || api::app(state.clone()))
+    // One core is left for this thread, which runs the batches.
+    let spare_cores = std::thread::available_parallelism()?.get().max(2) - 1;
+    let server = HttpServer::new(move || api::app(state.clone()))
+        .workers(config.workers.map_or(spare_cores, NonZeroUsize::get))
         .keep_alive(KEEP_ALIVE)
         .tcp_nodelay(true)
         .shutdown_signal(stop)
-        .shutdown_timeout(DRAIN_SECONDS);
-    if let Some(workers) = config.workers {
-        server = server.workers(workers.get());
-    }
-    let server = server.listen(listener)?.run();
+        .shutdown_timeout(DRAIN_SECONDS)
+        .listen(listener)?
+        .run();
     tracing::info!(%address, "listening");
     server.await?;
     service.close().await;

@@ -118,3 +118,13 @@ async fn one_request_cannot_fail_the_others_in_its_batch() {
     assert_eq!((with_status(&replies, 201), replies[20].status), (39, 503));
     assert_eq!(api.level("a").await[0], 61);
 }
+
+#[tokio::test]
+async fn the_retry_of_a_locked_reservation_is_replayed_without_waiting_for_it() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("a", 5).await;
+    api.deduct("a", 1).key("k").await.is(201);
+    let _admin = shop.sql("BEGIN; SELECT * FROM reservations WHERE id = 'k' FOR UPDATE").await;
+    assert!(api.deduct("a", 1).key("k").await.replayed());
+}

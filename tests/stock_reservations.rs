@@ -170,3 +170,23 @@ async fn a_cart_may_have_two_thousand_lines() {
     assert_eq!(shop.number("SELECT SUM(confirmed) FROM stock_levels").await, 2000);
     shop.audit().await;
 }
+
+#[tokio::test]
+async fn large_carts_that_fall_due_together_all_expire() {
+    let mut mysql = MySqlServer::start().await;
+    mysql.restart(&["--max-allowed-packet=4M"]).await;
+    let shop = Shop::on(mysql.url()).await;
+    let mut api = shop.start().await;
+    let skus: Vec<_> = (0..500).map(|n| format!("{n:0100}")).collect();
+    crowd(skus.len(), |n| api.stock(&skus[n], 100)).await;
+    let lines: Vec<_> = skus.iter().map(|sku| (sku.as_str(), 1)).collect();
+    for _ in 0..40 {
+        api.cart(&lines).await.is(201);
+    }
+    api.kill().await;
+
+    shop.sql("UPDATE reservations SET expires_at_ms = 1; UPDATE hold_deadlines SET due_at_ms = 1")
+        .await;
+    let _api = shop.start().await;
+    eventually(async || shop.number("SELECT SUM(held) FROM stock_levels").await == 0).await;
+}

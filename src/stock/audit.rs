@@ -2,14 +2,14 @@
 
 use foldhash::HashMap;
 
-use super::Stock;
 use super::history::HistoryRow;
 use super::model::{Figures, Level, LevelKey, Reservation};
 use super::reconcile::{next_after, page, reconcile};
+use super::{Stock, tables};
 use crate::findings::{Findings, Scope};
 use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
-use crate::store::sql::{List, sql};
+use crate::store::sql::sql;
 
 impl Stock {
     pub async fn audit(&self, scope: Scope, findings: &Findings) -> Result<(), mysql::Error> {
@@ -92,10 +92,8 @@ async fn check_history(
         *sum = row.movements.iter().fold(*sum, |sum, movement| sum.plus(movement.change));
         *count += row.movements.len() as i64;
     };
-    let keys = List(levels.iter().map(Level::key));
-    snapshot
-        .scan(sql![HistoryRow::select_all(), " WHERE (sku, location) IN (", keys, ")"], add)
-        .await?;
+    let of_levels = tables::named_levels(levels.iter().map(Level::key));
+    snapshot.scan(sql![HistoryRow::select_all(), of_levels], add).await?;
 
     for level in levels {
         let (sum, count) = sums.get(&level.key).copied().unwrap_or_default();

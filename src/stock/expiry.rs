@@ -11,6 +11,7 @@ use uuid::Uuid;
 
 use super::Stock;
 use super::request::{Request, Step};
+use crate::limits::BATCH_ROWS;
 use crate::store::mysql::{self, Session};
 use crate::store::sql::{Json, List, NOW, sql};
 use crate::store::tasks::rest;
@@ -60,19 +61,21 @@ impl Sweeper {
             after = (due, commit_id);
 
             // A plain read first: most holds were confirmed long ago, and need no lock.
-            let [rows] = self
-                .session
-                .run([sql![
+            let mut overdue = HashSet::default();
+            let ids: Vec<&Id> = page.iter().flat_map(|(.., Json(ids))| ids).collect();
+            for ids in ids.chunks(BATCH_ROWS) {
+                let still_held = sql![
                     "SELECT id FROM reservations WHERE status = 'held' AND expires_at_ms <= ",
                     due,
                     " AND id IN (",
-                    List(page.iter().flat_map(|(.., Json(ids))| ids)),
+                    List(ids.iter().copied()),
                     ")",
-                ]])
-                .await?;
-            let overdue: HashSet<Id> = mysql::decode(&rows)?.into_iter().map(|(id,)| id).collect();
-            for id in &overdue {
-                self.expire(id).await;
+                ];
+                let [rows] = self.session.run([still_held]).await?;
+                for (id,) in mysql::decode(&rows)? {
+                    self.expire(&id).await;
+                    overdue.insert(id);
+                }
             }
 
             let finished =

@@ -10,7 +10,7 @@ use super::ledger::Ledger;
 use super::model::{Level, Reservation};
 use super::request::{Cart, Outcome, Request};
 use super::rules;
-use crate::store::batch::{Batches, Record};
+use crate::store::batch::{Batches, Record, idling};
 use crate::store::mysql::{self, Session};
 use crate::store::{Stores, Unavailable};
 
@@ -18,11 +18,10 @@ pub async fn run(stores: Stores, mut batches: Batches<Request, Outcome>) {
     let gate = Gate(stores.clone());
     let lanes = Lanes::new(&stores);
     let mut ledger = Ledger::new(&stores, Lane::Main);
-    let mut session = stores.mysql.session();
     let [admitted, refused] = ["admitted", "refused"]
         .map(|verdict| metrics::counter!("stockade_gate_requests_total", "verdict" => verdict));
 
-    while let Some(mut jobs) = batches.next().await {
+    while let Some(mut jobs) = idling(&mut ledger.session, batches.next()).await {
         let mut grants = gate.take(jobs.iter().filter_map(cart)).await;
         let doubtful: Vec<Job> =
             jobs.extract_if(.., |job| cart(job).is_some_and(|cart| !grants.admit(cart))).collect();
@@ -30,7 +29,7 @@ pub async fn run(stores: Stores, mut batches: Batches<Request, Outcome>) {
         refused.increment(doubtful.len() as u64);
 
         if !doubtful.is_empty() {
-            jobs.extend(check(&mut session, &gate, doubtful).await);
+            jobs.extend(check(&mut ledger.session, &gate, doubtful).await);
         }
         let blocked = ledger.run(lanes.divert_known(jobs)).await;
         lanes.divert(&Lane::Main, blocked);

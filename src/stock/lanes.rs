@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use super::Job;
 use super::ledger::Ledger;
 use super::model::LevelKey;
+use super::request::{Request, Step};
 use crate::limits::QUEUE_ROWS;
 use crate::store::batch::take_batch;
 use crate::store::{Stores, Unavailable};
@@ -23,7 +24,7 @@ use crate::value::Id;
 /// Requests that wait may fill half the queue, so there is always room for those that needn't.
 const WAITING_ROWS: usize = QUEUE_ROWS / 2;
 /// Connections that may wait on long locks at once. Lanes take turns at them.
-const WAITING_CONNECTIONS: usize = 8;
+const WAITING_CONNECTIONS: usize = 4;
 /// How long the main lane leaves a row alone after finding it locked.
 const CONTENDED_FOR: Duration = Duration::from_secs(1);
 
@@ -52,15 +53,24 @@ pub enum Blocked {
 pub struct Lanes {
     stores: Stores,
     state: Arc<Mutex<State>>,
-    connections: Arc<Semaphore>,
+    /// For lanes whose last turn got its lock, and for those whose last turn didn't. Apart, so
+    /// that a level that is merely busy never queues behind ones that stay locked.
+    turns: Arc<[Semaphore; 2]>,
 }
 
 #[derive(Default)]
 struct State {
     /// A lane has a worker for as long as it is in here.
-    waiting: HashMap<Lane, VecDeque<Job>>,
+    waiting: HashMap<Lane, Queue>,
     waiting_rows: usize,
     contended_since: HashMap<Row, Instant>,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Job>,
+    /// Whether the lane's last turn ended without its lock.
+    timed_out: bool,
 }
 
 impl State {
@@ -72,8 +82,8 @@ impl State {
 
 impl Lanes {
     pub fn new(stores: &Stores) -> Self {
-        let connections = Arc::new(Semaphore::new(WAITING_CONNECTIONS));
-        Self { stores: stores.clone(), state: Arc::default(), connections }
+        let turns = Arc::new([const { Semaphore::const_new(WAITING_CONNECTIONS) }; 2]);
+        Self { stores: stores.clone(), state: Arc::default(), turns }
     }
 
     /// Sends aside the jobs that name a level lately found locked, and returns the others.
@@ -99,10 +109,10 @@ impl Lanes {
     pub fn divert(&self, from: &Lane, blocked: Vec<(Job, Blocked)>) {
         let mut state = self.state.lock();
         for (job, why) in blocked {
-            let lane = match why {
-                Blocked::NewLevel => Lane::NewLevels,
-                Blocked::By(row) if *from == Lane::Contended => Lane::Stuck(row),
-                Blocked::By(row) => {
+            let lane = match (why, from) {
+                (Blocked::NewLevel, _) => Lane::NewLevels,
+                (Blocked::By(row), Lane::Contended | Lane::NewLevels) => Lane::Stuck(row),
+                (Blocked::By(row), Lane::Main | Lane::Stuck(_)) => {
                     state.contended_since.insert(row.clone(), Instant::now());
                     state.stuck(&row).unwrap_or(Lane::Contended)
                 }
@@ -112,29 +122,48 @@ impl Lanes {
     }
 
     fn enqueue(&self, state: &mut State, lane: Lane, job: Job) {
-        // Locks that are held for long may not use up the room of those that are held briefly.
-        let room = if matches!(lane, Lane::Stuck(_)) { WAITING_ROWS / 2 } else { WAITING_ROWS };
-        if state.waiting_rows + job.rows() > room {
+        let (room, pointless) = match &lane {
+            // Long locks may not use up the room of brief ones. An expiry is tried again by the
+            // next sweep, and only gets in the way if it waits behind one, or behind another sweep.
+            Lane::Stuck(row) => (
+                WAITING_ROWS / 2,
+                matches!(job.request, Request::Step { step: Step::Touch, .. })
+                    && (matches!(row, Row::Reservation(_))
+                        || state.waiting.get(&lane).is_some_and(|queue| queue.timed_out)),
+            ),
+            _ => (WAITING_ROWS, false),
+        };
+        if pointless || state.waiting_rows + job.rows() > room {
             return job.answer(Err(Unavailable::Locked));
         }
         state.waiting_rows += job.rows();
         let queue = state.waiting.entry(lane).or_insert_with_key(|lane| {
             self.stores.tasks.spawn(self.clone().work(lane.clone()));
-            VecDeque::new()
+            Queue::default()
         });
-        queue.push_back(job);
+        queue.jobs.push_back(job);
     }
 
     async fn work(self, lane: Lane) {
         let mut ledger = Ledger::new(&self.stores, lane.clone());
+        let mut timed_out = false;
         while let Some(jobs) = self.take(&lane) {
-            let blocked = if let Lane::Stuck(_) = lane {
-                let _turn = self.connections.acquire().await;
-                // A ledger for this turn alone, which gives its connection back.
-                Ledger::new(&self.stores, lane.clone()).run(jobs).await
+            let rows: usize = jobs.iter().map(Job::rows).sum();
+            let blocked = if let Lane::Stuck(row) = &lane {
+                let _turn = self.turns[usize::from(timed_out)].acquire().await;
+                let blocked = ledger.run(jobs).await;
+                ledger.session.release();
+                timed_out =
+                    blocked.iter().any(|(_, why)| matches!(why, Blocked::By(by) if by == row));
+                blocked
             } else {
                 ledger.run(jobs).await
             };
+            {
+                let mut state = self.state.lock();
+                state.waiting_rows -= rows;
+                state.waiting.entry(lane.clone()).and_modify(|queue| queue.timed_out = timed_out);
+            }
             self.divert(&lane, blocked);
         }
     }
@@ -143,12 +172,10 @@ impl Lanes {
     fn take(&self, lane: &Lane) -> Option<Vec<Job>> {
         let mut state = self.state.lock();
         let queue = state.waiting.get_mut(lane)?;
-        let jobs = take_batch(std::iter::from_fn(|| queue.pop_front()));
+        let jobs = take_batch(std::iter::from_fn(|| queue.jobs.pop_front()));
         if jobs.is_empty() {
             state.waiting.remove(lane);
-            return None;
         }
-        state.waiting_rows -= jobs.iter().map(Job::rows).sum::<usize>();
-        Some(jobs)
+        Some(jobs).filter(|jobs| !jobs.is_empty())
     }
 }

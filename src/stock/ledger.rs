@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::Job;
 use super::books::Books;
 use super::gate::Gate;
-use super::lanes::{Blocked, Lane};
+use super::lanes::{Blocked, Lane, Row};
 use super::locking::{Locked, Wait, lock};
 use super::request::{Outcome, Request};
 use super::{rules, tables};
@@ -30,7 +30,7 @@ enum Verdict {
 
 pub struct Ledger {
     lane: Lane,
-    session: Session,
+    pub session: Session,
     gate: Gate,
     wary_until: Instant,
 }
@@ -129,7 +129,20 @@ impl Ledger {
                 Err(Failure::Unknown(error)) => return Err(error),
                 Err(Failure::NotApplied(error)) => match error.cause() {
                     _ if attempts >= ATTEMPTS => return Err(error),
+                    // A key that was inserted unseen may belong to a reservation that is locked.
+                    Cause::Locked
+                        if !read_keys && requests.iter().any(|request| request.key().is_some()) =>
+                    {
+                        self.wary_until = Instant::now() + WARY_FOR
+                    }
                     Cause::DuplicateKey => self.wary_until = Instant::now() + WARY_FOR,
+                    // Each then waits for its own gap.
+                    Cause::Locked if self.lane == Lane::NewLevels => {
+                        let levels = requests.iter().flat_map(|request| request.levels()).cloned();
+                        return Ok(levels
+                            .map(|level| Verdict::Blocked(Blocked::By(Row::Level(level))))
+                            .collect());
+                    }
                     Cause::Deadlock | Cause::Connection => {}
                     Cause::Locked | Cause::Statement => return Err(error),
                 },
@@ -143,7 +156,7 @@ impl Ledger {
             return Verdict::Blocked(Blocked::By(row));
         }
         let opens_level = matches!(request, Request::Set { level, .. } if !locked.books.levels.contains_key(level));
-        if opens_level && self.lane != Lane::NewLevels {
+        if opens_level && matches!(self.lane, Lane::Main | Lane::Contended) {
             return Verdict::Blocked(Blocked::NewLevel);
         }
         Verdict::Decided(rules::apply(&mut locked.books, request))

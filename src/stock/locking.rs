@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashSet;
+use sqlx::Row as _;
 use uuid::Uuid;
 
 use super::books::Books;
@@ -10,6 +11,7 @@ use super::lanes::Row;
 use super::model::{Level, LevelKey, Reservation};
 use super::request::Request;
 use super::tables;
+use crate::limits::CART_LINES;
 use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
 use crate::store::sql::{NOW, Sql, sql};
@@ -18,6 +20,9 @@ use crate::store::sql::{NOW, Sql, sql};
 const BRIEFLY: Duration = Duration::from_millis(25);
 /// One turn of a lane that waits on a long lock.
 const TURN: Duration = Duration::from_millis(200);
+
+/// Keeps a transaction well inside `max_allowed_packet`. The ledger splits a batch that has more.
+const STEPPED_LINES: usize = 4 * CART_LINES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait<'r> {
@@ -81,30 +86,36 @@ pub async fn lock(
     let absent_ids: Vec<_> =
         stepped.into_iter().filter(|id| !books.reservations.contains_key(id)).collect();
 
+    // Only now is it known how much the steps will write.
+    let lines: usize = books.reservations.values().map(|reservation| reservation.lines.len()).sum();
+    if lines > STEPPED_LINES {
+        return Err(mysql::Error::TooLarge);
+    }
+
     // Keys and the time are read once the levels are locked, so they are as new as the levels.
     let wanted: HashSet<_> =
         requests.iter().flat_map(|request| needed_levels(&books, request)).cloned().collect();
     let keys = requests.iter().filter_map(|request| request.key()).filter(|_| read_keys);
-    let [levels, keyed, receipts, now] = session
+    let [levels, keyed, receipts] = session
         .run([
-            locking(Level::select(&wanted)),
+            locking(tables::select_levels_and_time(&wanted)),
             Reservation::select(keys),
             tables::select_receipts(
                 requests.iter().filter_map(|request| Some(request.receipt()?.id)),
             ),
-            sql!["SELECT ", NOW],
         ])
         .await?;
     books.levels = Level::by_key(&levels)?;
     books.reservations.extend(Reservation::by_key(&keyed)?);
     books.receipts = mysql::decode::<(Uuid, i64)>(&receipts)?.into_iter().collect();
-    (books.now,) = mysql::decode_one(&now)?;
 
     // A locking read leaves out skipped rows and unknown ones alike. A plain one tells them apart.
     let absent_levels = wanted.iter().filter(|key| !books.levels.contains_key(key));
-    let [levels, reservations] =
-        session.run([Level::select(absent_levels), Reservation::select(absent_ids)]).await?;
-    let levels = Level::by_key(&levels)?.into_keys().map(Row::Level);
+    let time = if levels.is_empty() { sql!["SELECT ", NOW, " AS now"] } else { sql![] };
+    let [absent_levels, reservations, time] =
+        session.run([Level::select(absent_levels), Reservation::select(absent_ids), time]).await?;
+    books.now = levels.last().or(time.last()).ok_or(sqlx::Error::RowNotFound)?.try_get("now")?;
+    let levels = Level::by_key(&absent_levels)?.into_keys().map(Row::Level);
     let reservations = Reservation::by_key(&reservations)?.into_keys().map(Row::Reservation);
     Ok(Locked { books, skipped: levels.chain(reservations).collect() })
 }

@@ -11,10 +11,12 @@ use uuid::Uuid;
 use super::books::Books;
 use super::model::{Figures, Level, LevelKey, Line, Movement, MovementKind, Reservation, Status};
 use crate::store::batch::Record;
-use crate::store::sql::{Json, List, Part, Sql, sql};
+use crate::store::sql::{Json, List, Part, ROW_TIME, Sql, sql};
 use crate::value::{Id, Time};
 
 const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq";
+/// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
+const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
 const RESERVATION_COLUMNS: &str =
     "id, status, cart, user, fingerprint, created_at_ms, expires_at_ms";
 
@@ -25,10 +27,18 @@ impl Part for &LevelKey {
 }
 
 impl Level {
-    /// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
     pub(super) fn select_all() -> Sql {
-        sql!["SELECT ", LEVEL_COLUMNS, " FROM stock_levels FORCE INDEX (PRIMARY)"]
+        sql!["SELECT ", LEVEL_COLUMNS, FROM_LEVELS]
     }
+}
+
+/// Levels, each with the time in a last column. A statement of its own would cost as much again.
+pub fn select_levels_and_time<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
+    sql!["SELECT ", LEVEL_COLUMNS, ", ", ROW_TIME, " AS now", FROM_LEVELS, named_levels(keys)]
+}
+
+pub fn named_levels<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
+    sql![" WHERE (sku, location) IN (", List(keys), ")"]
 }
 
 impl Record for Level {
@@ -39,7 +49,7 @@ impl Record for Level {
     }
 
     fn select<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
-        sql![Self::select_all(), " WHERE (sku, location) IN (", List(keys), ")"]
+        sql![Self::select_all(), named_levels(keys)]
     }
 }
 

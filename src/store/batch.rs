@@ -3,7 +3,7 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use sqlx::FromRow;
@@ -107,6 +107,16 @@ impl<Q, A> Batches<Q, A> {
             }
         }
     }
+}
+
+/// Waits for the next batch. A session that it leaves idle for long goes back to the pool.
+pub async fn idling<T>(session: &mut Session, next: impl Future<Output = T>) -> T {
+    let mut next = std::pin::pin!(next);
+    if let Ok(batch) = tokio::time::timeout(Duration::from_secs(1), &mut next).await {
+        return batch;
+    }
+    session.release();
+    next.await
 }
 
 pub fn take_batch<Q, A>(mut jobs: impl Iterator<Item = Job<Q, A>>) -> Vec<Job<Q, A>> {

@@ -27,14 +27,16 @@ const SESSION_SETTINGS: &str = "\
         /*!80000 , range_optimizer_max_mem_size = 0 */ \
         /*M! , in_predicate_conversion_threshold = 0 */";
 
-/// The short `wait_timeout` has MySQL free the locks of an instance that freezes mid-transaction.
-const BEGIN: &[&str] = &["SET wait_timeout = 3", "BEGIN"];
+/// Has MySQL free the locks of an instance that freezes mid-transaction. It would close an idle
+/// connection too, so it is set for a session's first transaction and undone on release.
+const IMPATIENT: &str = "SET wait_timeout = 3";
+const BEGIN: &[&str] = &["BEGIN"];
 const BEGIN_SNAPSHOT: &[&str] = &[
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
 ];
-const COMMIT: &[&str] = &["COMMIT", "SET wait_timeout = DEFAULT"];
-const ROLLBACK: &[&str] = &["ROLLBACK", "SET wait_timeout = DEFAULT"];
+const COMMIT: &[&str] = &["COMMIT"];
+const ROLLBACK: &[&str] = &["ROLLBACK"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -44,6 +46,8 @@ pub enum Error {
     Timeout,
     #[error("MySQL is down")]
     Down,
+    #[error("too much for one transaction")]
+    TooLarge,
 }
 
 /// What a failure says about trying again.
@@ -68,6 +72,7 @@ impl Error {
             Self::Sql(sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_)) => {
                 return Cause::Statement;
             }
+            Self::TooLarge => return Cause::Statement,
             _ => return Cause::Connection,
         };
         match number {
@@ -161,6 +166,7 @@ impl MySql {
             connection: None,
             opening: &[],
             in_transaction: false,
+            impatient: false,
             deadline: ROUND_TRIP_DEADLINE,
         }
     }
@@ -191,6 +197,7 @@ pub struct Session {
     /// Statements that go ahead of the next call's.
     opening: &'static [&'static str],
     in_transaction: bool,
+    impatient: bool,
     deadline: Duration,
 }
 
@@ -309,7 +316,10 @@ impl Session {
             Some(connection) => connection,
             none => none.insert(self.pool.acquire().await?),
         };
-        let opening = std::mem::take(&mut self.opening);
+        let mut opening = std::mem::take(&mut self.opening);
+        if opening == BEGIN && !std::mem::replace(&mut self.impatient, true) {
+            opening = &[IMPATIENT, "BEGIN"];
+        }
         self.in_transaction |= !opening.is_empty();
 
         let text = [opening, &texts, closing].concat().join(";");
@@ -331,15 +341,24 @@ impl Session {
 
     fn disconnect(&mut self) {
         drop(self.connection.take().map(PoolConnection::detach));
-        self.in_transaction = false;
+        (self.in_transaction, self.impatient) = (false, false);
+    }
+
+    /// Gives the connection back to the pool, until the next call.
+    pub fn release(&mut self) {
+        if self.in_transaction {
+            self.disconnect();
+        }
+        if let Some(mut connection) = self.connection.take()
+            && std::mem::take(&mut self.impatient)
+        {
+            tokio::spawn(async move { connection.execute("SET wait_timeout = DEFAULT").await });
+        }
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // An open transaction must not go back to the pool.
-        if self.in_transaction {
-            self.disconnect();
-        }
+        self.release();
     }
 }

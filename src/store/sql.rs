@@ -21,8 +21,10 @@ macro_rules! sql {
 }
 pub(crate) use sql;
 
-/// MySQL's clock, as a [`Time`].
+/// MySQL's clock when the statement began, as a [`Time`].
 pub const NOW: &str = "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)";
+/// MySQL's clock as each row is read, and so after any wait for its lock.
+pub const ROW_TIME: &str = "CAST(UNIX_TIMESTAMP(SYSDATE(3)) * 1000 AS SIGNED)";
 
 #[derive(Clone, Default)]
 pub struct Sql {
