@@ -6,8 +6,8 @@ use indicatif::ProgressBar;
 
 use crate::findings::{Findings, Report, Scope};
 use crate::service::Service;
+use crate::store::Unavailable;
 use crate::store::tasks::rest;
-use crate::store::{Unavailable, mysql};
 
 /// The audit's own scans may take this share of the time, however much data there is.
 const REST_PER_WORK: u32 = 100;
@@ -20,11 +20,8 @@ pub async fn run(
     // Each audit holds connections and a snapshot, so they take turns.
     let _turn = service.audit_turn.lock().await;
     let findings = Findings::new(progress);
-    let parts = async {
-        service.stock.audit(scope, &findings).await?;
-        Ok::<(), mysql::Error>(())
-    };
-    parts.await?;
+    service.stock.audit(scope, &findings).await?;
+    service.counters.audit(scope, &findings).await?;
     metrics::counter!("stockade_audits_total").increment(1);
     Ok(findings.into_report())
 }

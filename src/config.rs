@@ -25,6 +25,10 @@ pub struct StoreConfig {
     /// redis://host:port, or rediss:// for TLS
     #[arg(long, env = "STOCKADE_REDIS_URL", hide_env_values = true)]
     pub redis_url: SecretString,
+
+    /// Changes to likes and counters that an instance may hold while MySQL is down
+    #[arg(long, env = "STOCKADE_COUNTER_BACKLOG", default_value = "200000")]
+    pub counter_backlog: NonZeroUsize,
 }
 
 #[derive(Args)]

@@ -18,6 +18,8 @@ pub struct Scope {
 #[derive(Clone, Default, Serialize, ToSchema)]
 pub struct Report {
     pub checked: u64,
+    /// Of those, how many could not be compared with Redis, because it was down or too far ahead.
+    pub not_compared: u64,
     /// The first 1,000.
     pub mismatches: Vec<Mismatch>,
     pub mismatch_count: u64,
@@ -50,6 +52,10 @@ impl Findings {
     pub fn checked(&self, count: usize) {
         self.report.lock().checked += count as u64;
         self.progress.inc(count as u64);
+    }
+
+    pub fn unchecked(&self, count: usize) {
+        self.report.lock().not_compared += count as u64;
     }
 
     pub fn mismatch(

@@ -7,6 +7,7 @@
 //! | `cli`, `server`, `api` | Commands and HTTP. Nothing else knows actix |
 //! | `service`, `audit` | What spans the kinds of data |
 //! | `stock` | A gate in Redis, a ledger in MySQL, reconciliation |
+//! | `counters` | Live counts in Redis, a journal, a batched flush. Beside `stock`, not below it |
 //! | `store` | Connections, Redis keys, SQL text, batching. No business rule |
 //! | `config`, `limits`, `value`, `findings` | Settings, and the values that all the above share |
 
@@ -14,6 +15,7 @@ mod api;
 mod audit;
 pub mod cli;
 mod config;
+mod counters;
 mod findings;
 mod limits;
 mod server;

@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 
 use crate::audit;
 use crate::config::{ServeConfig, StoreConfig};
+use crate::counters::Counters;
 use crate::stock::Stock;
 use crate::store::keys::Keys;
 use crate::store::mysql::MySql;
@@ -19,6 +20,7 @@ use crate::store::{Health, Stores};
 pub struct Service {
     pub stores: Stores,
     pub stock: Stock,
+    pub counters: Counters,
     pub audit_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -33,12 +35,18 @@ impl Service {
         mysql.watch(&tasks);
 
         let stores = Stores { mysql, redis, keys, tasks };
-        Ok(Self { stock: Stock::open(&stores), stores, audit_turn: Arc::default() })
+        Ok(Self {
+            stock: Stock::open(&stores),
+            counters: Counters::open(&stores, config.counter_backlog.get()),
+            stores,
+            audit_turn: Arc::default(),
+        })
     }
 
     /// The background work of a serving instance.
     pub fn start_chores(&self, config: &ServeConfig) {
         self.stock.start_chores();
+        self.counters.start_chores();
         if config.audit_seconds > 0 {
             let pause = Duration::from_secs(config.audit_seconds.into());
             self.stores.tasks.chore(audit::keep_auditing(self.clone(), pause));
@@ -46,7 +54,7 @@ impl Service {
     }
 
     pub fn parts(&self) -> Vec<&Health> {
-        vec![&self.stores.mysql.health, &self.stores.redis.health]
+        vec![&self.stores.mysql.health, &self.stores.redis.health, self.counters.health()]
     }
 
     /// Finishes the work that was accepted.

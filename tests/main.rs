@@ -4,6 +4,8 @@ mod support;
 
 mod api_conventions;
 mod api_document;
+mod counter_faults;
+mod counters;
 mod process;
 mod stock_faults;
 mod stock_levels;

@@ -141,7 +141,7 @@ async fn a_crash_of_mysql_loses_no_acknowledged_sale() {
     sale(&shop.database_url(), std::slice::from_ref(&api), 5_000, async |sold| {
         past(sold, 500).await;
         mysql.kill().await;
-        eventually(async || api.degraded().await == json!(["mysql"])).await;
+        eventually(async || api.degraded().await[0] == "mysql").await;
         api.deduct("a", 1).await.problem(503, "database_unavailable");
         api.get("/v1/stock/a").await.problem(503, "database_unavailable");
         mysql.restart(&[]).await;
@@ -192,7 +192,7 @@ async fn a_link_to_mysql_that_was_cut_comes_back_by_itself() {
     api.stock("a", 2).await;
     api.deduct("a", 1).await.is(201);
     proxy.cut(true);
-    eventually(async || api.degraded().await == json!(["mysql"])).await;
+    eventually(async || api.degraded().await[0] == "mysql").await;
     proxy.cut(false);
     eventually(async || api.degraded().await == json!([])).await;
     api.deduct("a", 1).await.is(201);

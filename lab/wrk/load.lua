@@ -2,7 +2,7 @@
 --
 --   KEY=... wrk -t1 -c256 -d10s -s lab/wrk/load.lua http://127.0.0.1:8080 -- WORK NAME [COUNT]
 --
--- WORK is one of `works` below. NAME is the SKU. With COUNT, requests are spread over
+-- WORK is one of `works` below. NAME is the SKU, item or counter. With COUNT, requests are spread over
 -- NAME-1 to NAME-COUNT. Sales carry random idempotency keys.
 
 local random, format = math.random, string.format
@@ -43,6 +43,19 @@ end
 
 function works.level()
   return call("GET", "/v1/stock/" .. subject())
+end
+
+function works.increment()
+  return call("POST", "/v1/counters/" .. subject() .. "/increments")
+end
+
+function works.count()
+  return call("GET", "/v1/counters/" .. subject())
+end
+
+-- Each by a new user.
+function works.like()
+  return call("PUT", "/v1/likes/" .. subject() .. "/users/" .. random_key())
 end
 
 function init(args)

@@ -11,6 +11,7 @@ use bytes::BytesMut;
 use futures_util::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -154,6 +155,11 @@ fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {
     };
     Problem::invalid(&field, message)
 }
+
+/// The body of a call that takes none.
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoFields {}
 
 pub struct Query<'r>(Vec<(Cow<'r, str>, Cow<'r, str>)>);
 

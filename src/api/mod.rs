@@ -2,6 +2,7 @@
 
 mod audits;
 mod auth;
+mod counts;
 mod health;
 mod input;
 mod levels;
@@ -62,6 +63,7 @@ fn routes(config: &mut ServiceConfig) {
     config
         .configure(levels::routes)
         .configure(reservations::routes)
+        .configure(counts::routes)
         .configure(audits::routes)
         .configure(health::routes);
 }

@@ -22,6 +22,7 @@ use super::problem::Problem;
     tags(
         (name = "Stock", description = "Levels that never oversell"),
         (name = "Reservations", description = "held → confirmed → fulfilled, or released, expired, cancelled"),
+        (name = "Likes and counters", description = "Counted in Redis, flushed to MySQL in batches"),
         (name = "Operations"),
     ),
     components(schemas(Problem)),

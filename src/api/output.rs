@@ -29,6 +29,10 @@ impl<T> List<T> {
         Self { items, next_cursor, missing: None }
     }
 
+    pub fn all_found(items: Vec<T>) -> Self {
+        Self { items, next_cursor: None, missing: Some(Vec::new()) }
+    }
+
     /// `found` is in the order of `asked`.
     pub fn asked(asked: Vec<Id>, found: impl IntoIterator<Item = Option<T>>) -> Self {
         let (mut items, mut missing) = (Vec::new(), Vec::new());

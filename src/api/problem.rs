@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::levels::LevelView;
 use super::output;
+use crate::counters;
 use crate::limits::MAX_NUMBER;
 use crate::stock::{Refusal, Shortfall, Status};
 use crate::store::Unavailable;
@@ -113,7 +114,7 @@ impl Problem {
         }
     }
 
-    pub fn key_reused() -> Self {
+    fn key_reused() -> Self {
         Self::new(Code::IdempotencyKeyReused, "send the same request again, or use a new key")
     }
 }
@@ -138,7 +139,7 @@ impl ResponseError for Problem {
 impl From<Unavailable> for Problem {
     fn from(why: Unavailable) -> Self {
         let code = match why {
-            Unavailable::Overloaded => Code::Overloaded,
+            Unavailable::Overloaded | Unavailable::Backlog => Code::Overloaded,
             Unavailable::Database => Code::DatabaseUnavailable,
             Unavailable::Locked => Code::Locked,
         };
@@ -204,6 +205,17 @@ impl From<Refusal> for Problem {
                 Self::invalid("delta", format_args!("on_hand would pass {MAX_NUMBER}"))
             }
             Refusal::KeyReused => Self::key_reused(),
+        }
+    }
+}
+
+impl From<counters::Refusal> for Problem {
+    fn from(refusal: counters::Refusal) -> Self {
+        match refusal {
+            counters::Refusal::KeyReused => Self::key_reused(),
+            counters::Refusal::TooLarge => {
+                Self::invalid("delta", format_args!("the count would pass ±{MAX_NUMBER}"))
+            }
         }
     }
 }

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::auth::{Key, ReadKey};
-use super::input::Input;
+use super::input::{Input, NoFields};
 use super::levels::{level_key, submit};
 use super::openapi::{IdempotencyKey, Location, Sku};
 use super::problem::Problem;
@@ -223,10 +223,6 @@ async fn step<B: serde::de::DeserializeOwned + Serialize>(
         input.scoped_key(call, &id)?.map(|id| Receipt { id, fingerprint: fingerprint(&body) });
     submit(&state, Request::Step { id, step: step(body), receipt }).await
 }
-
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct NoFields {}
 
 #[derive(Deserialize, Serialize, ToSchema)]
 #[serde(deny_unknown_fields)]

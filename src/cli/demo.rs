@@ -1,6 +1,7 @@
 //! `stockade demo`: the shop that the examples in Swagger UI and the README run against.
 //! Loading it again changes nothing that is already there.
 
+use crate::counters::{self, Action, CountKey};
 use crate::limits::HOLD_SECONDS;
 use crate::service::Service;
 use crate::stock::{Cart, Guard, Hold, LevelKey, Line, Request, Status};
@@ -10,6 +11,8 @@ const LEVELS: [(&str, i64); 4] =
     [("tshirt-red-m", 100), ("tshirt-red-l", 80), ("mug-blue", 250), ("load-test", 1_000_000_000)];
 const ORDERS: [(&str, Status); 3] =
     [("order-1001", Status::Held), ("order-1002", Status::Held), ("order-1003", Status::Confirmed)];
+
+const LIKES: [(&str, &str); 3] = [("tshirt-red", "ada"), ("tshirt-red", "alan"), ("mug", "alan")];
 
 pub async fn load(service: &Service) -> anyhow::Result<()> {
     let level = |sku| LevelKey::new(Id::trusted(sku), None);
@@ -27,6 +30,13 @@ pub async fn load(service: &Service) -> anyhow::Result<()> {
     for request in requests {
         // A refusal means that it was loaded before, and has been used since.
         let _ = service.stock.submit(request).await?;
+    }
+    for (item, user) in LIKES {
+        let action = Action::Like { user: Id::trusted(user), liked: true };
+        let _ = service
+            .counters
+            .write(counters::Request { count: CountKey::likes(Id::trusted(item)), action })
+            .await?;
     }
     Ok(())
 }

@@ -66,10 +66,5 @@ async fn forget_old_commits(session: &mut Session) -> Result<(), mysql::Error> {
     let cutoff = (SystemTime::now() - KEEP_COMMITS).duration_since(UNIX_EPOCH).unwrap_or_default();
     let cutoff =
         Builder::from_unix_timestamp_millis(cutoff.as_millis() as u64, &[0; 10]).into_uuid();
-    let old = sql![" FROM ledger_commits WHERE id < ", cutoff, " ORDER BY id LIMIT "];
-    let [any] = session.run([sql!["SELECT id", old.clone(), 1]]).await?;
-    if !any.is_empty() {
-        session.run([sql!["DELETE", old, 5_000]]).await?;
-    }
-    Ok(())
+    session.prune(sql![" FROM ledger_commits WHERE id < ", cutoff]).await.map(drop)
 }

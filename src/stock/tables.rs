@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::books::Books;
 use super::model::{Figures, Level, LevelKey, Line, Movement, MovementKind, Reservation, Status};
 use crate::store::batch::Record;
-use crate::store::sql::{Json, List, Part, ROW_TIME, Sql, sql};
+use crate::store::sql::{Json, List, Name, Pairs, Part, ROW_TIME, Sql, sql};
 use crate::value::{Id, Time};
 
 const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq";
@@ -19,12 +19,6 @@ const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_
 const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
 const RESERVATION_COLUMNS: &str =
     "id, status, cart, user, fingerprint, created_at_ms, expires_at_ms";
-
-impl Part for &LevelKey {
-    fn write(self, sql: &mut Sql) {
-        (&self.sku, &self.location).write(sql);
-    }
-}
 
 impl Level {
     pub(super) fn select_all() -> Sql {
@@ -38,7 +32,7 @@ pub fn select_levels_and_time<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) 
 }
 
 pub fn named_levels<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
-    sql![" WHERE (sku, location) IN (", List(keys), ")"]
+    sql![" WHERE ", Pairs("location", "sku", keys.into_iter().map(|key| (&key.location, &key.sku)))]
 }
 
 impl Record for Level {
@@ -118,7 +112,7 @@ impl FromRow<'_, MySqlRow> for Reservation {
 
 impl Part for Status {
     fn write(self, sql: &mut Sql) {
-        ["'", self.name(), "'"].into_iter().for_each(|text| text.write(sql));
+        Name(self.name()).write(sql);
     }
 }
 

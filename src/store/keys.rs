@@ -20,6 +20,10 @@ impl Shard {
         Self((xxh3_64(id.as_str().as_bytes()) % SHARDS as u64) as usize)
     }
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..SHARDS).map(Self)
+    }
+
     /// Sorts items into their shards, keeping their order. Empty shards are left out.
     pub fn split<T>(
         items: impl IntoIterator<Item = T>,
@@ -29,7 +33,7 @@ impl Shard {
         for item in items {
             shards[shard_of(&item).0].push(item);
         }
-        (0..).map(Self).zip(shards).filter(|(_, items)| !items.is_empty())
+        Self::all().zip(shards).filter(|(_, items)| !items.is_empty())
     }
 }
 

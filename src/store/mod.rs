@@ -30,6 +30,8 @@ pub enum Unavailable {
     Database,
     #[error("someone else has a row locked that this request needs; nothing was changed")]
     Locked,
+    #[error("MySQL is too far behind on likes and counters; nothing was changed")]
+    Backlog,
 }
 
 /// Whether a part that the service leans on is working. Logs and counts each change.

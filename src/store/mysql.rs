@@ -204,8 +204,13 @@ pub struct Session {
 impl Session {
     /// For scans, which take longer than a request may.
     #[must_use]
-    pub fn patient(mut self) -> Self {
-        self.deadline = Duration::from_secs(600);
+    pub fn patient(self) -> Self {
+        self.with_deadline(Duration::from_secs(600))
+    }
+
+    #[must_use]
+    pub fn with_deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
         self
     }
 
@@ -250,6 +255,16 @@ impl Session {
         if self.in_transaction && self.exchange(&[], ROLLBACK, |_, _| Ok(())).await.is_err() {
             self.disconnect();
         }
+    }
+
+    /// Deletes some of the rows that `from_where` names, and says whether there were any. It looks
+    /// first, so an idle service writes nothing.
+    pub async fn prune(&mut self, from_where: Sql) -> Result<bool, Error> {
+        let [any] = self.run([sql!["SELECT 1", from_where.clone(), " LIMIT 1"]]).await?;
+        if !any.is_empty() {
+            self.run([sql!["DELETE", from_where, " LIMIT 5000"]]).await?;
+        }
+        Ok(!any.is_empty())
     }
 
     pub async fn count(&mut self, table: &'static str) -> Result<i64, Error> {

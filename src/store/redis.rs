@@ -36,6 +36,11 @@ pub(crate) use script;
 
 pub type Script = std::sync::LazyLock<redis::Script>;
 
+/// A script's argument with a shape.
+pub fn json(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("arguments have string keys")
+}
+
 #[derive(Clone)]
 pub struct Redis {
     pool: Pool,

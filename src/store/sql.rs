@@ -4,6 +4,7 @@
 //! statements allow neither of. So values are written into the text, as numbers or hex literals:
 //! no quoting rule is involved. Only a `&'static str` counts as SQL, so a caller's text can't.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -114,6 +115,15 @@ impl<T: Part> Part for Option<T> {
     }
 }
 
+/// A value of an `ENUM` column.
+pub struct Name(pub &'static str);
+
+impl Part for Name {
+    fn write(self, sql: &mut Sql) {
+        sql.text.extend(["'", self.0, "'"]);
+    }
+}
+
 /// Values with commas between them.
 pub struct List<I>(pub I);
 
@@ -126,6 +136,31 @@ impl<I: IntoIterator<Item: Part>> Part for List<I> {
             separator = ",";
         }
         sql.has_empty_list |= separator.is_empty();
+    }
+}
+
+/// A condition that two columns hold one of these pairs. Pairs with the same first value share an
+/// `IN` list, which MySQL plans much faster than a list of rows.
+pub struct Pairs<I>(pub &'static str, pub &'static str, pub I);
+
+impl<A: Part + Ord, B: Part, I: IntoIterator<Item = (A, B)>> Part for Pairs<I> {
+    fn write(self, sql: &mut Sql) {
+        let mut groups = BTreeMap::<A, Vec<B>>::new();
+        for (first, second) in self.2 {
+            groups.entry(first).or_default().push(second);
+        }
+        sql.has_empty_list |= groups.is_empty();
+        for (n, (first, seconds)) in groups.into_iter().enumerate() {
+            let lead = if n == 0 { "(" } else { " OR " };
+            *sql = std::mem::take(sql).then(lead).then(self.0).then(" = ").then(first);
+            *sql = std::mem::take(sql)
+                .then(" AND ")
+                .then(self.1)
+                .then(" IN (")
+                .then(List(seconds))
+                .then(")");
+        }
+        ")".write(sql);
     }
 }
 

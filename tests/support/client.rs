@@ -85,6 +85,20 @@ impl Client {
         self.get(&format!("/v1/reservations/{id}")).await.is(200)["status"].take()
     }
 
+    pub fn like(&self, item: &str, user: &str, liked: bool) -> Call {
+        self.call(if liked { "PUT" } else { "DELETE" }, &format!("/v1/likes/{item}/users/{user}"))
+    }
+
+    pub fn add(&self, counter: &str, delta: i64) -> Call {
+        self.post(&format!("/v1/counters/{counter}/increments"), json!({"delta": delta}))
+    }
+
+    /// The live and the stored count of `likes/<item>` or `counters/<name>`, if it can be read.
+    pub async fn count(&self, path: &str) -> [i64; 2] {
+        let reply = self.get(&format!("/v1/{path}?include=stored")).await;
+        ["count", "stored"].map(|field| reply.body[field].as_i64().unwrap_or(i64::MIN))
+    }
+
     /// The sum of the samples whose lines start with `name`.
     pub async fn metric(&self, name: &str) -> f64 {
         let text = self.get("/metrics").await.is(200);

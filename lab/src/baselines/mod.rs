@@ -1,6 +1,7 @@
 //! The usual recipes, behind Stockade's routes and on its libraries. They check no key and keep no
 //! metrics, which is in their favour.
 
+mod counters;
 mod stock;
 
 use actix_web::{App, HttpServer, web};
@@ -22,7 +23,9 @@ pub const SCHEMA: &str = "
     CREATE TABLE lab_orders (
         id VARBINARY(128) PRIMARY KEY,
         sku VARBINARY(128) NOT NULL, quantity BIGINT NOT NULL, status VARCHAR(16) NOT NULL
-    )";
+    );
+    CREATE TABLE lab_likes (item VARBINARY(128), user VARBINARY(128), PRIMARY KEY (item, user));
+    CREATE TABLE lab_like_counts (item VARBINARY(128) PRIMARY KEY, count BIGINT NOT NULL)";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Recipe {
@@ -84,7 +87,9 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     });
 
     let drain = stores.clone();
-    let app = move || App::new().app_data(stores.clone()).configure(stock::routes);
+    let app = move || {
+        App::new().app_data(stores.clone()).configure(stock::routes).configure(counters::routes)
+    };
     let server = HttpServer::new(app).backlog(4096).tcp_nodelay(true).bind(options.listen)?.run();
     tokio::select! {
         stopped = server => Ok(stopped?),

@@ -1,5 +1,6 @@
 //! `./dev bench`: Stockade and the baselines take turns on the same servers, under wrk.
 
+mod counters;
 mod report;
 mod rig;
 mod stock;
@@ -47,6 +48,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         stock::reads,
         stock::one_connection,
         stock::memory,
+        counters::increments,
+        counters::likes,
+        counters::reads,
+        counters::cold_like,
+        counters::spread,
     ];
     print!("{report}");
     Ok(())

@@ -35,12 +35,12 @@ pub struct Load<'l> {
     /// Whether every request should be refused, rather than none.
     pub refused: bool,
     /// Queries that count the wins that MySQL has: Stockade's, and the baselines'.
-    pub books: Option<[&'l str; 2]>,
+    pub books: [Option<&'l str>; 2],
 }
 
 impl<'l> Load<'l> {
     pub fn of(work: &'l str) -> Self {
-        Self { work, connections: 256, refused: false, books: None }
+        Self { work, connections: 256, refused: false, books: [None; 2] }
     }
 }
 
@@ -129,6 +129,19 @@ impl<'o> Rig<'o> {
         named.map(|(_, value)| Ok(value.parse::<f64>()?)).sum()
     }
 
+    /// A query whose column `n` counts from 1 to 1,000,000.
+    pub fn million(&self) -> &'static str {
+        "WITH RECURSIVE k(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM k WHERE n < 999) \
+         SELECT a.n * 1000 + b.n + 1 AS n FROM k AS a, k AS b"
+    }
+
+    /// The bytes that Redis has in use.
+    pub async fn redis_bytes(&self) -> anyhow::Result<f64> {
+        let info: redis::InfoDict =
+            redis::cmd("INFO").arg("memory").query_async(&mut self.redis.clone()).await?;
+        info.get("used_memory").context("INFO has no used_memory")
+    }
+
     pub async fn start(&self, contender: Contender) -> anyhow::Result<Server> {
         self.start_with(contender, &[]).await
     }
@@ -152,13 +165,14 @@ impl<'o> Rig<'o> {
             .envs(settings.iter().copied())
             .env("STOCKADE_LISTEN", address.to_string());
         let mut process = command.stderr(Stdio::null()).spawn()?;
-        while tokio::net::TcpStream::connect(address).await.is_err() {
+        let (http, url) =
+            (reqwest::Client::builder().no_proxy().build()?, format!("http://{address}"));
+        while http.get(format!("{url}/healthz")).send().await.is_err() {
             ensure!(process.try_wait()?.is_none(), "{program} did not start");
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         let name = arguments.get(1).map_or(program, String::as_str).to_owned();
-        let http = reqwest::Client::builder().no_proxy().build()?;
-        Ok(Server { contender, name, url: format!("http://{address}"), process, http })
+        Ok(Server { contender, name, url, process, http })
     }
 
     /// Runs the contenders in turn, round after round. Only one is alive at a time, so each pays
@@ -203,10 +217,11 @@ impl<'o> Rig<'o> {
 
     /// One run of wrk. The clock stops when MySQL has every win, and the books are then checked.
     pub async fn run(&self, server: &Server, load: Load<'_>, seconds: u32) -> anyhow::Result<Run> {
-        let books = load.books.filter(|_| server.contender != EMPTY);
-        let books = books.map(
-            |[ours, theirs]| if server.contender == Contender::Stockade { ours } else { theirs },
-        );
+        let books = match server.contender {
+            Contender::Stockade => load.books[0],
+            EMPTY => None,
+            Contender::Baseline(_) => load.books[1],
+        };
         let booked = async || self.number(books.unwrap_or("0")).await;
         let before = booked().await?;
 

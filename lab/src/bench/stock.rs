@@ -38,7 +38,7 @@ async fn hot(rig: &Rig<'_>) -> Result<()> {
 
 pub async fn deductions(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     hot(rig).await?;
-    let load = Load { books: Some(SOLD), ..Load::of("deduct hot") };
+    let load = Load { books: SOLD.map(Some), ..Load::of("deduct hot") };
     let [ours, pooled, stream, empty] =
         rig.compare(load, [Stockade, POOLED, MULTIPLEXED, EMPTY]).await?;
     let work = "Deductions, one hot SKU";
@@ -70,19 +70,19 @@ async fn versus(
 
 pub async fn holds(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     hot(rig).await?;
-    let load = Load { books: Some(STEPS), ..Load::of("hold hot") };
+    let load = Load { books: STEPS.map(Some), ..Load::of("hold hot") };
     versus(rig, report, "Holds, one hot SKU", load, 20.0).await
 }
 
 pub async fn checkouts(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     hot(rig).await?;
-    let load = Load { books: Some(STEPS), ..Load::of("checkout hot") };
+    let load = Load { books: STEPS.map(Some), ..Load::of("checkout hot") };
     versus(rig, report, "Hold then confirm, one hot SKU (steps)", load, 10.0).await
 }
 
 pub async fn spread(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     stock(rig, &Vec::from_iter((1..=100_000).map(|n| format!("sku-{n}"))), UNITS).await?;
-    let load = Load { books: Some(SOLD), ..Load::of("deduct sku 100000") };
+    let load = Load { books: SOLD.map(Some), ..Load::of("deduct sku 100000") };
     versus(rig, report, "Deductions over 100,000 SKUs", load, 2.5).await
 }
 
@@ -125,7 +125,7 @@ pub async fn reads(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
 
 pub async fn one_connection(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     hot(rig).await?;
-    let load = Load { connections: 1, books: Some(SOLD), ..Load::of("deduct hot") };
+    let load = Load { connections: 1, books: SOLD.map(Some), ..Load::of("deduct hot") };
     let [ours, pooled] = rig.compare(load, [Stockade, POOLED]).await?;
     report.ratio(
         "One connection, median",
@@ -140,7 +140,7 @@ pub async fn one_connection(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
 pub async fn memory(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     hot(rig).await?;
     let server = rig.start(Stockade).await?;
-    let load = Load { books: Some(SOLD), ..Load::of("deduct hot") };
+    let load = Load { books: SOLD.map(Some), ..Load::of("deduct hot") };
     let (mut sold, mut early, mut most) = (0, 0.0, 0.0_f64);
     while sold < 5_000_000 {
         let run = rig.run(&server, load, 10).await?;
