@@ -259,3 +259,29 @@ async fn a_full_backlog_refuses_writes_and_keeps_what_it_accepted() {
     eventually(async || api.add("a", 1).await.status == 200).await;
     eventually(async || api.count("counters/a").await == [21, 21]).await;
 }
+
+#[tokio::test]
+async fn a_like_that_reaches_redis_late_does_not_outlive_its_unlike() {
+    let shop = Shop::new().await;
+    let (proxy, through_proxy) = shop.redis_proxy().await;
+    let api = shop.start_with([through_proxy]).await;
+    api.like("a", "alan", true).await.is(200);
+    let late = proxy.trap(r#""ada",true]"#, Fate::DeliverLate);
+    api.like("a", "ada", true).await.is(200);
+    shop.redis.signal("STOP");
+    api.like("a", "ada", false).await.is(200);
+    shop.redis.signal("CONT");
+    drop(late);
+    eventually(async || {
+        shop.redis.keys("*:vote:*ada").await.len() == 1 && api.degraded().await == json!([])
+    })
+    .await;
+
+    let settled = json!({"item": "a", "count": 1, "liked": false});
+    eventually(async || api.get("/v1/likes/a?user=ada").await.body == settled).await;
+    assert_eq!(
+        shop.redis.keys("*:vote:*ada").await.len(),
+        1,
+        "it was overruled, and did not just expire"
+    );
+}

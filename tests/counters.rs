@@ -150,7 +150,7 @@ async fn the_audit_reports_wrong_counts_and_repairs_them() {
 
     shop.sql("UPDATE counts SET count = 9 WHERE name = 'a'; DELETE FROM counts WHERE name = 'b'")
         .await;
-    shop.redis.run::<()>(&["INCR", &shop.redis.keys("*:counter:views").await[0]]).await;
+    shop.redis.run::<()>(&["SET", &shop.redis.keys("*:counter:views").await[0], "77"]).await;
     let report = api.post("/v1/audits", json!({"repair": true})).await.is(200);
     let found = report["mismatches"]
         .as_array()

@@ -5,9 +5,10 @@
 -- KEYS[2 + c]  count c. After the counts come the votes and receipts that requests point to
 -- ARGV[1..2]   the writer, and the sequence number for this entry
 -- ARGV[3]      'trust' when MySQL can't be asked, so that a stale count has to do
--- ARGV[4..6]   in ms: how long a count stays fresh, and is kept; how long votes and receipts are
--- ARGV[7]      JSON, for each count: [id, name, what MySQL has or null]
--- ARGV[8]      JSON, for each request, one of
+-- ARGV[4..6]   in ms: how long a count stays fresh; counts and receipts are kept; votes are kept
+-- ARGV[7]      in ms: the age of the caller's link to Redis. What is older may have missed changes
+-- ARGV[8]      JSON, for each count: [id, name, what MySQL has or null]
+-- ARGV[9]      JSON, for each request, one of
 --                ["read", c, vote's key?, stored vote]
 --                ["like", c, vote's key, stored vote, user, liked]
 --                ["add", c, delta, receipt's key?, receipt]
@@ -17,8 +18,8 @@
 --              'too_large', or 'unknown' when it needs what only MySQL has
 
 local journal, writer, seq = KEYS[1], ARGV[1], ARGV[2]
-local fresh_ms, idle_ms, recent_ms = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
-local counts, requests = cjson.decode(ARGV[7]), cjson.decode(ARGV[8])
+local fresh_ms, idle_ms, link_ms = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[7])
+local counts, requests = cjson.decode(ARGV[8]), cjson.decode(ARGV[9])
 local MAX, null, format = 9007199254740991, cjson.null, string.format
 
 local function number_at(key)
@@ -33,22 +34,21 @@ end
 local time = redis.call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 
--- A count that nothing has touched lately has no unflushed changes, so MySQL's total replaces it,
--- and with it whatever a fault left here. That doesn't hold while the journal has old entries.
-local trust = ARGV[3] == 'trust' or nil
-local function usable(key)
-  if redis.call('PTTL', key) > idle_ms - fresh_ms then return true end
-  if trust == nil then
-    local cutoff = format('%d', now_us / 1000 - fresh_ms)
-    trust = #redis.call('XRANGE', journal, '-', cutoff, 'COUNT', 1) > 0
+-- What nothing has touched lately has no unflushed changes, so MySQL's word replaces it, and with
+-- it whatever a fault left here. That doesn't hold while the journal has old entries.
+local behind = ARGV[3] == 'trust' or nil
+local function usable(age_ms)
+  if age_ms < fresh_ms then return true end
+  if behind == nil then
+    behind = #redis.call('XRANGE', journal, '-', format('%d', now_us / 1000 - fresh_ms), 'COUNT', 1) > 0
   end
-  return trust
+  return behind and age_ms < link_ms
 end
 
 local values, loaded = {}, {}
 for c, count in ipairs(counts) do
   local live = number_at(KEYS[2 + c])
-  if live and usable(KEYS[2 + c]) then
+  if live and usable(idle_ms - redis.call('PTTL', KEYS[2 + c])) then
     values[c] = live
   elseif count[3] ~= null then
     values[c], loaded[c] = count[3], count[3]
@@ -56,7 +56,7 @@ for c, count in ipairs(counts) do
 end
 
 -- Nothing is written until every request has been decided, since a script can't be rolled back.
-local changes, effects, unkeyed, recent = {}, {}, {}, {}
+local changes, effects, unkeyed, recent, keep_ms = {}, {}, {}, {}, {}
 
 local function recall(k)
   return recent[k] or number_at(KEYS[k])
@@ -64,8 +64,10 @@ end
 
 local function last_vote(k, stored)
   local live = recall(k)
-  if stored == null or (live and math.abs(live) > math.abs(stored)) then return live end
-  return stored
+  if live and usable((now_us - math.abs(live)) / 1000) and (stored == null or math.abs(live) > math.abs(stored)) then
+    return live
+  end
+  return stored ~= null and stored
 end
 
 local function move(c, delta)
@@ -89,7 +91,7 @@ function decide.like(c, k, stored, user, liked)
   local last = last_vote(k, stored)
   if not last then return nil end
   local stamp = math.max(now_us, math.abs(last) + 1)
-  recent[k] = liked and stamp or -stamp
+  recent[k], keep_ms[k] = liked and stamp or -stamp, ARGV[6]
   -- One that looks like a repeat is journalled too, since Redis may be wrong about that.
   changes[#changes + 1] = format('{"like":[%s,%s,%s,%d]}', cjson.encode(counts[c][2]), cjson.encode(user), tostring(liked), stamp)
   return move(c, (liked and 1 or 0) - (last > 0 and 1 or 0))
@@ -101,7 +103,7 @@ function decide.add(c, delta, k, receipt)
   if math.abs(values[c] + delta) > MAX then return { 'too_large', values[c] } end
   local sum = (unkeyed[c] or 0) + delta
   if k then
-    recent[k] = delta
+    recent[k], keep_ms[k] = delta, ARGV[5]
     journal_add(c, delta, receipt)
   elseif math.abs(sum) > MAX then
     journal_add(c, delta, null)
@@ -125,7 +127,7 @@ if #changes > 0 then
   for c, effect in pairs(effects) do by_id[counts[c][1]] = format('%d', effect) end
   reply[3] = '[' .. table.concat(changes, ',') .. ']'
   reply[2] = redis.call('XADD', journal, '*', 'writer', writer, 'seq', seq, 'effects', cjson.encode(by_id), 'changes', reply[3])
-  redis.call('SET', KEYS[2], seq, 'PX', recent_ms)
+  redis.call('SET', KEYS[2], seq, 'PX', ARGV[5])
 end
 for c in ipairs(counts) do
   if loaded[c] then
@@ -136,6 +138,6 @@ for c in ipairs(counts) do
   end
 end
 for k, value in pairs(recent) do
-  redis.call('SET', KEYS[k], format('%d', value), 'PX', recent_ms)
+  redis.call('SET', KEYS[k], format('%d', value), 'PX', keep_ms[k])
 end
 return reply

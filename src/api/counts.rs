@@ -3,6 +3,7 @@
 use actix_web::{delete, get, post, put};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_actix_web::scope;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::auth::{Key, ReadKey};
@@ -15,14 +16,12 @@ use crate::counters::{Action, CountKey, Counted, Request};
 use crate::value::{Delta, Id, Whole};
 
 pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(like)
-        .service(unlike)
-        .service(get_likes)
-        .service(list_likes)
-        .service(increment)
-        .service(get_counter)
-        .service(list_counters);
+    config.service(
+        scope("/v1/likes").service(like).service(unlike).service(get_likes).service(list_likes),
+    );
+    config.service(
+        scope("/v1/counters").service(increment).service(get_counter).service(list_counters),
+    );
 }
 
 #[derive(Serialize, ToSchema)]
@@ -72,14 +71,14 @@ struct Include {
 ///
 /// A user counts once, however often they like it.
 #[utoipa::path(tag = "Likes and counters", params(ItemAndUser), responses((status = 200, description = "Liked", body = Likes)))]
-#[put("/v1/likes/{item}/users/{user}")]
+#[put("/{item}/users/{user}")]
 async fn like(_: Key, state: Shared, input: Input) -> Reply {
     vote(state, input, true).await
 }
 
 /// Take a like back
 #[utoipa::path(tag = "Likes and counters", params(ItemAndUser), responses((status = 200, description = "Not liked", body = Likes)))]
-#[delete("/v1/likes/{item}/users/{user}")]
+#[delete("/{item}/users/{user}")]
 async fn unlike(_: Key, state: Shared, input: Input) -> Reply {
     vote(state, input, false).await
 }
@@ -134,7 +133,7 @@ async fn likes(state: &Shared, query: &Query<'_>, items: Vec<Id>) -> Result<Vec<
     params(("item" = String, Path, example = "tshirt-red"), ("user" = Option<String>, Query, example = "ada"), Include),
     responses((status = 200, description = "An unknown item counts 0", body = Likes)),
 )]
-#[get("/v1/likes/{item}")]
+#[get("/{item}")]
 async fn get_likes(_: ReadKey, state: Shared, input: Input) -> Reply {
     let query = input.query(&["user", "include"])?;
     Ok(output::ok(&likes(&state, &query, vec![input.path("item")?]).await?[0]))
@@ -146,7 +145,7 @@ async fn get_likes(_: ReadKey, state: Shared, input: Input) -> Reply {
     params(("item" = Vec<String>, Query, example = json!(["tshirt-red", "mug"])), ("user" = Option<String>, Query, example = "ada"), Include),
     responses((status = 200, description = "In the order asked", body = List<Likes>)),
 )]
-#[get("/v1/likes")]
+#[get("")]
 async fn list_likes(_: ReadKey, state: Shared, input: Input) -> Reply {
     let query = input.query(&["item", "user", "include"])?;
     Ok(output::ok(&List::all_found(likes(&state, &query, query.ids("item")?).await?)))
@@ -168,7 +167,7 @@ struct Increment {
     request_body = Option<Increment>,
     responses((status = 200, description = "The new count", body = Counter)),
 )]
-#[post("/v1/counters/{name}/increments")]
+#[post("/{name}/increments")]
 async fn increment(_: Key, state: Shared, mut input: Input) -> Reply {
     input.query(&[])?;
     let (name, Increment { delta }) = (input.path("name")?, input.json().await?);
@@ -199,7 +198,7 @@ async fn counters(
     params(("name" = String, Path, example = "views:tshirt-red"), Include),
     responses((status = 200, description = "An unknown counter is 0", body = Counter)),
 )]
-#[get("/v1/counters/{name}")]
+#[get("/{name}")]
 async fn get_counter(_: ReadKey, state: Shared, input: Input) -> Reply {
     let query = input.query(&["include"])?;
     Ok(output::ok(&counters(&state, &query, vec![input.path("name")?]).await?[0]))
@@ -211,7 +210,7 @@ async fn get_counter(_: ReadKey, state: Shared, input: Input) -> Reply {
     params(("name" = Vec<String>, Query, example = json!(["views:tshirt-red", "views:mug"])), Include),
     responses((status = 200, description = "In the order asked", body = List<Counter>)),
 )]
-#[get("/v1/counters")]
+#[get("")]
 async fn list_counters(_: ReadKey, state: Shared, input: Input) -> Reply {
     let query = input.query(&["name", "include"])?;
     Ok(output::ok(&List::all_found(counters(&state, &query, query.ids("name")?).await?)))

@@ -98,6 +98,9 @@ impl Input {
         if declared.is_some_and(|length| length > limit) {
             return Err(too_large());
         }
+        if matches!(self.payload, Payload::None) {
+            return Ok(BytesMut::new());
+        }
         let read = async {
             let mut body = BytesMut::new();
             while let Some(chunk) = self.payload.next().await {

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use utoipa::ToSchema;
+use utoipa_actix_web::scope;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::auth::{Key, ReadKey};
@@ -22,13 +23,15 @@ use crate::stock::{
 use crate::value::{Delta, Id, Quantity, Time, Units, Whole, fingerprint};
 
 pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(reservations::deduct)
-        .service(get_level)
-        .service(set_level)
-        .service(get_levels)
-        .service(adjust)
-        .service(get_movements);
+    config.service(
+        scope("/v1/stock")
+            .service(reservations::deduct)
+            .service(get_level)
+            .service(set_level)
+            .service(get_levels)
+            .service(adjust)
+            .service(get_movements),
+    );
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -83,7 +86,7 @@ pub async fn submit(state: &Shared, request: Request) -> Reply {
     (status = 200, description = "The level", body = LevelView),
     (status = 404, description = "`unknown_sku`"),
 ))]
-#[get("/v1/stock/{sku}")]
+#[get("/{sku}")]
 async fn get_level(_: ReadKey, state: Shared, input: Input) -> Reply {
     let key = level_key(&input, &["location"])?;
     let level = state.service.stock.levels.one(key.clone()).await?;
@@ -94,7 +97,7 @@ async fn get_level(_: ReadKey, state: Shared, input: Input) -> Reply {
 #[utoipa::path(tag = "Stock", params(("sku" = Vec<String>, Query, example = json!(["tshirt-red-m", "mug-blue"])), Location), responses(
     (status = 200, description = "The levels, in the order asked", body = List<LevelView>),
 ))]
-#[get("/v1/stock")]
+#[get("")]
 async fn get_levels(_: ReadKey, state: Shared, input: Input) -> Reply {
     let query = input.query(&["sku", "location"])?;
     let (skus, location) = (query.ids("sku")?, query.one::<Id>("location")?);
@@ -141,7 +144,7 @@ struct SetLevel {
     (status = 404, description = "`unknown_sku`: units were expected, and there is no such level"),
     (status = 409, description = "`stock_changed`"),
 ))]
-#[put("/v1/stock/{sku}")]
+#[put("/{sku}")]
 async fn set_level(_: Key, state: Shared, mut input: Input) -> Reply {
     let level = level_key(&input, &["location"])?;
     let body: SetLevel = input.json().await?;
@@ -176,7 +179,7 @@ struct Adjustment {
     (status = 404, description = "`unknown_sku`"),
     (status = 409, description = "`insufficient_stock`: `on_hand` would go below 0"),
 ))]
-#[post("/v1/stock/{sku}/adjustments")]
+#[post("/{sku}/adjustments")]
 async fn adjust(_: Key, state: Shared, mut input: Input) -> Reply {
     let level = level_key(&input, &["location"])?;
     let Adjustment { delta, reason } = input.json().await?;
@@ -238,7 +241,7 @@ impl From<Entry> for Movement {
     (status = 200, description = "Movements, newest first", body = List<Movement>),
     (status = 404, description = "`unknown_sku`"),
 ))]
-#[get("/v1/stock/{sku}/movements")]
+#[get("/{sku}/movements")]
 async fn get_movements(_: ReadKey, state: Shared, input: Input) -> Reply {
     const KNOWN: &[&str] = &["location", "cursor", "limit"];
     let (key, query) = (level_key(&input, KNOWN)?, input.query(KNOWN)?);

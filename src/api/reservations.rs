@@ -4,6 +4,7 @@ use actix_web::{get, post};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use utoipa_actix_web::scope;
 use utoipa_actix_web::service_config::ServiceConfig;
 
 use super::auth::{Key, ReadKey};
@@ -19,14 +20,16 @@ use crate::stock::{
 use crate::value::{Id, Quantity, Time, Whole, fingerprint};
 
 pub fn routes(config: &mut ServiceConfig) {
-    config
-        .service(reserve)
-        .service(get_reservation)
-        .service(extend)
-        .service(confirm)
-        .service(fulfill)
-        .service(release)
-        .service(cancel);
+    config.service(
+        scope("/v1/reservations")
+            .service(reserve)
+            .service(get_reservation)
+            .service(extend)
+            .service(confirm)
+            .service(fulfill)
+            .service(release)
+            .service(cancel),
+    );
 }
 
 type HoldSeconds = Whole<1, HOLD_SECONDS>;
@@ -91,7 +94,7 @@ struct Deduction {
     (status = 404, description = "`unknown_sku`"),
     (status = 409, description = "`insufficient_stock`, or `reservation_<status>` for a replay that has lost its units"),
 ))]
-#[post("/v1/stock/{sku}/deductions")]
+#[post("/{sku}/deductions")]
 pub async fn deduct(_: Key, state: Shared, mut input: Input) -> Reply {
     let level = level_key(&input, &["location"])?;
     let Deduction { quantity, id, user } = input.json().await?;
@@ -149,7 +152,7 @@ enum FirstStatus {
     (status = 404, description = "`unknown_sku`"),
     (status = 409, description = "`insufficient_stock`, or `reservation_<status>` for a replay that has lost its units"),
 ))]
-#[post("/v1/reservations")]
+#[post("")]
 async fn reserve(_: Key, state: Shared, mut input: Input) -> Reply {
     input.query(&[])?;
     let body: NewReservation = input.json().await?;
@@ -189,7 +192,7 @@ async fn place(
     (status = 200, description = "The reservation", body = ReservationView),
     (status = 404, description = "`unknown_reservation`"),
 ))]
-#[get("/v1/reservations/{id}")]
+#[get("/{id}")]
 async fn get_reservation(_: ReadKey, state: Shared, input: Input) -> Reply {
     input.query(&[])?;
     let reservation = state.service.stock.reservations.one(input.path("id")?).await?;
@@ -235,7 +238,7 @@ struct Extension {
 
 /// Give a hold a new deadline
 #[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001"), IdempotencyKey), request_body = Extension, responses(Stepped))]
-#[post("/v1/reservations/{id}/extend")]
+#[post("/{id}/extend")]
 async fn extend(_: Key, state: Shared, input: Input) -> Reply {
     step(state, input, "extend", |body: Extension| Step::Extend {
         hold_seconds: body.hold_seconds.get(),
@@ -254,14 +257,14 @@ struct Confirmation {
 
 /// Confirm a hold: it is paid
 #[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001"), IdempotencyKey), request_body = Option<Confirmation>, responses(Stepped))]
-#[post("/v1/reservations/{id}/confirm")]
+#[post("/{id}/confirm")]
 async fn confirm(_: Key, state: Shared, input: Input) -> Reply {
     step(state, input, "confirm", |Confirmation { reacquire }| Step::Confirm { reacquire }).await
 }
 
 /// Fulfil a confirmed reservation: it is shipped, and `on_hand` falls
 #[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001"), IdempotencyKey), responses(Stepped))]
-#[post("/v1/reservations/{id}/fulfill")]
+#[post("/{id}/fulfill")]
 async fn fulfill(_: Key, state: Shared, input: Input) -> Reply {
     step(state, input, "fulfill", |NoFields {}| Step::Fulfill).await
 }
@@ -271,14 +274,14 @@ async fn fulfill(_: Key, state: Shared, input: Input) -> Reply {
 /// Releasing an unknown id succeeds and bars that id, so a release that overtakes its reserve
 /// strands nothing.
 #[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1002"), IdempotencyKey), responses(Stepped))]
-#[post("/v1/reservations/{id}/release")]
+#[post("/{id}/release")]
 async fn release(_: Key, state: Shared, input: Input) -> Reply {
     step(state, input, "release", |NoFields {}| Step::Release).await
 }
 
 /// Cancel a confirmed reservation
 #[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1003"), IdempotencyKey), responses(Stepped))]
-#[post("/v1/reservations/{id}/cancel")]
+#[post("/{id}/cancel")]
 async fn cancel(_: Key, state: Shared, input: Input) -> Reply {
     step(state, input, "cancel", |NoFields {}| Step::Cancel).await
 }

@@ -30,18 +30,16 @@ impl Counters {
         }
 
         findings.expect(session.count("counts").await?);
-        for kind in [Kind::Likes, Kind::Counter] {
+        let stored = |kind: Kind| sql![SELECT_TOTALS, " WHERE kind = ", kind];
+        let liked_but_not_stored = sql![
+            "SELECT 'likes', name, 0 FROM (SELECT DISTINCT item AS name FROM likes) AS items WHERE NOT EXISTS \
+             (SELECT 1 FROM counts WHERE kind = 'likes' AND counts.name = items.name)",
+        ];
+        for all in [stored(Kind::Likes), stored(Kind::Counter), liked_but_not_stored] {
             let mut after = Id::trusted("");
             loop {
-                let page = sql![
-                    SELECT_TOTALS,
-                    " WHERE kind = ",
-                    kind,
-                    " AND name > ",
-                    &after,
-                    " ORDER BY name LIMIT ",
-                    PAGE_COUNTS
-                ];
+                let page =
+                    sql![all.clone(), " AND name > ", &after, " ORDER BY name LIMIT ", PAGE_COUNTS];
                 let [rows] = session.run([page]).await?;
                 let counts: Vec<_> =
                     tables::decode_totals(&rows)?.into_iter().map(|(key, _)| key).collect();
@@ -50,15 +48,7 @@ impl Counters {
                 self.check(&mut session, counts, scope, findings).await?;
             }
         }
-        let uncounted = sql![
-            "SELECT item FROM (SELECT DISTINCT item FROM likes) AS items WHERE NOT EXISTS \
-             (SELECT 1 FROM counts WHERE kind = 'likes' AND name = item) LIMIT ",
-            PAGE_COUNTS,
-        ];
-        let [rows] = session.run([uncounted]).await?;
-        let counts =
-            mysql::decode(&rows)?.into_iter().map(|(item,)| CountKey::likes(item)).collect();
-        self.check(&mut session, counts, scope, findings).await
+        Ok(())
     }
 
     async fn check(

@@ -20,10 +20,10 @@ static ABANDONED: Script = script!("counters/abandoned.lua");
 /// How long after its last change or load a count is used without asking MySQL. This bounds the
 /// life of a wrong count that a fault left behind.
 const FRESH_MS: u32 = 2_500;
-/// How long an idle count stays in Redis, to answer for it if MySQL goes down.
+/// How long idle counts and idempotency keys stay in Redis, to answer if MySQL goes down.
 const IDLE_MS: u32 = 600_000;
-/// How long Redis keeps votes and idempotency keys. They only have to outlast their flush.
-const RECENT_MS: u32 = 30_000;
+/// How long Redis keeps a vote, which only has to outlast its flush.
+const VOTE_MS: u32 = 30_000;
 /// When another instance takes over an entry. Its writer flushes it five times sooner.
 const ABANDONED_MS: u32 = 1_000;
 const CLAIM_ENTRIES: u32 = 50;
@@ -100,7 +100,14 @@ impl Live {
             call.key(key);
         }
         call.arg((writer.as_str(), seq, if stored.is_some() { "check" } else { "trust" }));
-        call.arg((FRESH_MS, IDLE_MS, RECENT_MS, json(&totals), calls));
+        call.arg((
+            FRESH_MS,
+            IDLE_MS,
+            VOTE_MS,
+            self.0.redis.link_age().as_millis(),
+            json(&totals),
+            calls,
+        ));
 
         let mut reply = self.0.redis.run::<Vec<Value>>(&call).await?.into_iter();
         let results = Vec::<Value>::from_redis_value(reply.next().unwrap_or_default())?;
@@ -137,12 +144,21 @@ impl Live {
             .filter_map(|(writer, applied)| Some((writer, applied[shard.0].last()?.end)));
         let totals: Vec<_> = counts.iter().map(|&count| (id(count), tally.totals[count])).collect();
         let mut call = VERIFY.key(self.journal(shard));
-        call.key(self.0.keys.key(shard, "flushed", &[]));
+        call.key(self.0.keys.key(shard, "flushed", &[])).key(self.0.keys.key(
+            shard,
+            "scanned",
+            &[],
+        ));
         for count in counts {
             call.key(self.count(count));
         }
         call.arg((tally.version, if repair { "repair" } else { "report" }));
-        call.arg((json(&flushed), json(&HashMap::from_iter(marks)), json(&totals)));
+        call.arg((
+            json(&flushed),
+            json(&HashMap::from_iter(marks)),
+            json(&totals),
+            IDLE_MS - FRESH_MS,
+        ));
 
         let wrong: Option<Vec<(usize, Vec<u8>, String)>> = self.0.redis.run(&call).await?;
         let describe = |(c, found, expected): (usize, Vec<u8>, String)| WrongCount {

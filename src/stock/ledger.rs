@@ -57,6 +57,8 @@ impl Ledger {
             let requests: Vec<_> = jobs.iter().map(|job| &job.request).collect();
             match self.transact(&requests).await {
                 Ok(verdicts) => {
+                    metrics::histogram!("stockade_batch_size", "queue" => "ledger")
+                        .record(jobs.len() as f64);
                     for (job, verdict) in jobs.into_iter().zip(verdicts) {
                         match verdict {
                             Verdict::Decided(outcome) => job.answer(Ok(outcome)),
@@ -174,7 +176,7 @@ impl Ledger {
                 return Err(Failure::NotApplied(error));
             }
         }
-        metrics::counter!("stockade_ledger_commits_total").increment(1);
+
         Ok(())
     }
 

@@ -38,7 +38,7 @@ pub struct Stock {
 
 impl Stock {
     pub fn open(stores: &Stores) -> Self {
-        let (requests, batches) = batch::queue("stock", &stores.tasks);
+        let (requests, batches) = batch::queue("gate", &stores.tasks);
         stores.tasks.spawn(intake::run(stores.clone(), batches));
         Self {
             stores: stores.clone(),

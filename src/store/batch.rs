@@ -3,12 +3,13 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use foldhash::{HashMap, HashSet};
 use sqlx::FromRow;
 use sqlx::mysql::MySqlRow;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use super::mysql::{self, Session};
 use super::sql::Sql;
@@ -46,27 +47,48 @@ pub fn shed_overdue<Q, A>(jobs: &mut Vec<Job<Q, A>>, why: Unavailable) {
 pub struct Batcher<Q, A> {
     jobs: mpsc::UnboundedSender<Job<Q, A>>,
     room: Arc<Semaphore>,
+    bell: Arc<Bell>,
+}
+
+/// Wakes a queue's worker, but only once the calling thread has run the other requests that it
+/// has ready. They then share the batch; a lone request loses nothing.
+#[derive(Default)]
+struct Bell {
+    rung: Notify,
+    about_to_ring: AtomicBool,
+}
+
+/// Rings when it is dropped, so also if its thread stops before running it.
+struct Ring(Arc<Bell>);
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.0.about_to_ring.swap(false, Ordering::AcqRel);
+        self.0.rung.notify_one();
+    }
 }
 
 impl<Q, A> Clone for Batcher<Q, A> {
     fn clone(&self) -> Self {
-        let (jobs, room) = (self.jobs.clone(), self.room.clone());
-        Self { jobs, room }
+        Self { jobs: self.jobs.clone(), room: self.room.clone(), bell: self.bell.clone() }
     }
 }
 
 /// The worker's end of a queue.
 pub struct Batches<Q, A> {
     jobs: mpsc::UnboundedReceiver<Job<Q, A>>,
+    bell: Arc<Bell>,
     tasks: Tasks,
     sizes: metrics::Histogram,
 }
 
 pub fn queue<Q, A>(name: &'static str, tasks: &Tasks) -> (Batcher<Q, A>, Batches<Q, A>) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    let batcher = Batcher { jobs: sender, room: Arc::new(Semaphore::new(QUEUE_ROWS)) };
+    let batcher =
+        Batcher { jobs: sender, room: Arc::new(Semaphore::new(QUEUE_ROWS)), bell: Arc::default() };
     let batches = Batches {
         jobs: receiver,
+        bell: batcher.bell.clone(),
         tasks: tasks.clone(),
         sizes: metrics::histogram!("stockade_batch_size", "queue" => name),
     };
@@ -84,6 +106,13 @@ impl<Q, A> Batcher<Q, A> {
         if let Ok(room) = self.room.clone().try_acquire_many_owned(rows.max(1) as u32) {
             let queued_at = Instant::now();
             let _ = self.jobs.send(Job { request, reply, room, queued_at });
+            if !self.bell.about_to_ring.swap(true, Ordering::AcqRel) {
+                let ring = Ring(self.bell.clone());
+                tokio::spawn(async move {
+                    tokio::task::yield_now().await;
+                    drop(ring);
+                });
+            }
         }
         async { answer.await.unwrap_or(Err(Unavailable::Overloaded)) }
     }
@@ -93,13 +122,15 @@ impl<Q, A> Batches<Q, A> {
     /// The next batch, or `None` once the service is stopping and the queue is empty.
     pub async fn next(&mut self) -> Option<Vec<Job<Q, A>>> {
         loop {
-            let first = tokio::select! {
+            tokio::select! {
                 biased;
-                job = self.jobs.recv() => job?,
-                () = self.tasks.stopping() => self.jobs.try_recv().ok()?,
-            };
-            let queued = std::iter::from_fn(|| self.jobs.try_recv().ok());
-            let mut batch = take_batch(std::iter::once(first).chain(queued));
+                () = self.bell.rung.notified() => {}
+                () = self.tasks.stopping() => if self.jobs.is_empty() { return None },
+            }
+            let mut batch = take_batch(std::iter::from_fn(|| self.jobs.try_recv().ok()));
+            if batch.iter().map(Job::rows).sum::<usize>() >= BATCH_ROWS {
+                self.bell.rung.notify_one();
+            }
             shed_overdue(&mut batch, Unavailable::Overloaded);
             if !batch.is_empty() {
                 self.sizes.record(batch.len() as f64);
@@ -107,16 +138,6 @@ impl<Q, A> Batches<Q, A> {
             }
         }
     }
-}
-
-/// Waits for the next batch. A session that it leaves idle for long goes back to the pool.
-pub async fn idling<T>(session: &mut Session, next: impl Future<Output = T>) -> T {
-    let mut next = std::pin::pin!(next);
-    if let Ok(batch) = tokio::time::timeout(Duration::from_secs(1), &mut next).await {
-        return batch;
-    }
-    session.release();
-    next.await
 }
 
 pub fn take_batch<Q, A>(mut jobs: impl Iterator<Item = Job<Q, A>>) -> Vec<Job<Q, A>> {

@@ -359,6 +359,16 @@ impl Session {
         (self.in_transaction, self.impatient) = (false, false);
     }
 
+    /// Waits for work. If that takes long, the connection goes back to the pool meanwhile.
+    pub async fn idle<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        if let Ok(work) = timeout(Duration::from_secs(1), &mut work).await {
+            return work;
+        }
+        self.release();
+        work.await
+    }
+
     /// Gives the connection back to the pool, until the next call.
     pub fn release(&mut self) {
         if self.in_transaction {

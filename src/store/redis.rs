@@ -3,7 +3,7 @@
 //! A call that times out may still run, so every script must be safe to run twice.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use deadpool_redis::{Connection, Manager, Pool, PoolError};
@@ -45,7 +45,7 @@ pub fn json(value: &impl serde::Serialize) -> Vec<u8> {
 pub struct Redis {
     pool: Pool,
     /// Held rather than checked out for each call, since the pool pings on every checkout.
-    shared: Arc<RwLock<Option<MultiplexedConnection>>>,
+    shared: Arc<RwLock<Option<(MultiplexedConnection, Instant)>>>,
     pub health: Health,
 }
 
@@ -83,14 +83,21 @@ impl Redis {
         self.note(script.invoke_async(&mut self.connection()?).await)
     }
 
+    /// How long the link has been up without a break.
+    pub fn link_age(&self) -> Duration {
+        self.shared.read().as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+
     async fn probe(&self) -> RedisResult<()> {
-        let mut connection = match self.connection() {
-            Ok(connection) => connection,
-            Err(_) => self.connect().await?,
-        };
-        let pong = redis::cmd("PING").exec_async(&mut connection).await;
-        *self.shared.write() = pong.is_ok().then_some(connection);
-        pong
+        let ping = redis::cmd("PING");
+        if let Ok(mut connection) = self.connection() {
+            let pong = ping.exec_async(&mut connection).await;
+            return pong.inspect_err(|_| *self.shared.write() = None);
+        }
+        let mut connection = self.connect().await?;
+        ping.exec_async(&mut connection).await?;
+        *self.shared.write() = Some((connection, Instant::now()));
+        Ok(())
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
@@ -102,7 +109,7 @@ impl Redis {
     }
 
     fn connection(&self) -> RedisResult<MultiplexedConnection> {
-        let connection = self.shared.read().clone();
+        let connection = self.shared.read().as_ref().map(|(connection, _)| connection.clone());
         connection.ok_or_else(|| (ErrorKind::Io, "Redis is down").into())
     }
 
