@@ -31,6 +31,9 @@ services:
       MYSQL_PASSWORD: ${MYSQL_PASSWORD:?set it in .env}
     volumes:
       - mysql:/var/lib/mysql
+    configs:
+      - source: grants
+        target: /docker-entrypoint-initdb.d/grants.sql
     healthcheck:
       # Over TCP, which the server that only sets the files up doesn't listen on.
       test: MYSQL_PWD="$$MYSQL_PASSWORD" mysql -h 127.0.0.1 -u stockade -e 'DO 1' stockade
@@ -56,6 +59,10 @@ services:
       interval: 3s
       retries: 20
     restart: unless-stopped
+
+configs:
+  grants:
+    content: GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO 'stockade'@'%';
 
 volumes:
   mysql:

@@ -22,6 +22,7 @@ pub async fn run(
     let findings = Findings::new(progress);
     service.stock.audit(scope, &findings).await?;
     service.counters.audit(scope, &findings).await?;
+    service.catalog.audit(scope, &findings).await?;
     metrics::counter!("stockade_audits_total").increment(1);
     Ok(findings.into_report())
 }

@@ -1,11 +1,13 @@
 //! Settings. Each is a flag and a variable.
 
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 
 use anyhow::ensure;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use clap::Args;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
 use crate::limits::{HOLD_SECONDS, MIN_KEY_CHARS};
 use crate::value::Whole;
@@ -29,6 +31,24 @@ pub struct StoreConfig {
     /// Changes to likes and counters that an instance may hold while MySQL is down
     #[arg(long, env = "STOCKADE_COUNTER_BACKLOG", default_value = "200000")]
     pub counter_backlog: NonZeroUsize,
+
+    #[command(flatten)]
+    pub cache: CacheConfig,
+}
+
+#[derive(Args)]
+pub struct CacheConfig {
+    /// How long a product stays cached, less up to a tenth of jitter
+    #[arg(long, env = "STOCKADE_PRODUCT_TTL_SECONDS", default_value = "300")]
+    pub product_ttl_seconds: NonZeroU32,
+
+    /// The bound on the in-process copy of products; 0 turns it off
+    #[arg(long, env = "STOCKADE_PRODUCT_MEMORY_MB", default_value_t = 256)]
+    pub product_memory_mb: u32,
+
+    /// The pause before a write's delayed delete
+    #[arg(long, env = "STOCKADE_DELETE_DELAY_MS", default_value_t = 500)]
+    pub delete_delay_ms: u32,
 }
 
 #[derive(Args)]
@@ -54,6 +74,14 @@ pub struct ServeConfig {
     )]
     read_keys: SecretString,
 
+    /// Follow MySQL's binlog: on, off, or a mysql:// URL with the replication account
+    #[arg(long, env = "STOCKADE_BINLOG", hide_env_values = true, default_value = "on")]
+    binlog: SecretString,
+
+    /// Lets /v1/cdc take a Standard Webhooks signature in place of a key; base64
+    #[arg(long, env = "STOCKADE_CDC_SECRET", hide_env_values = true)]
+    cdc_secret: Option<SecretString>,
+
     /// How long a hold lasts when its request doesn't say
     #[arg(long, env = "STOCKADE_HOLD_SECONDS", default_value = "900")]
     pub hold_seconds: Whole<1, HOLD_SECONDS>,
@@ -72,6 +100,32 @@ impl ServeConfig {
         let keys = keys("STOCKADE_API_KEYS", &self.api_keys)?;
         ensure!(!keys.is_empty(), "STOCKADE_API_KEYS: at least one key is needed");
         Ok(keys)
+    }
+
+    /// The URL to read the binlog from, unless that is off.
+    pub fn binlog_url(&self) -> Option<&str> {
+        match self.binlog.expose_secret() {
+            "off" => None,
+            "on" => Some(self.stores.database.database_url.expose_secret()),
+            url => Some(url),
+        }
+    }
+
+    pub fn cdc_secret(&self) -> anyhow::Result<Option<SecretSlice<u8>>> {
+        let Some(secret) = self
+            .cdc_secret
+            .as_ref()
+            .map(ExposeSecret::expose_secret)
+            .filter(|text| !text.is_empty())
+        else {
+            return Ok(None);
+        };
+        let bytes = BASE64_STANDARD.decode(secret.trim_start_matches("whsec_")).unwrap_or_default();
+        ensure!(
+            bytes.len() >= MIN_KEY_CHARS,
+            "STOCKADE_CDC_SECRET: expected {MIN_KEY_CHARS} or more bytes in base64"
+        );
+        Ok(Some(bytes.into()))
     }
 
     pub fn read_keys(&self) -> anyhow::Result<Vec<SecretString>> {

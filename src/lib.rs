@@ -5,14 +5,15 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `cli`, `server`, `api` | Commands and HTTP. Nothing else knows actix |
-//! | `service`, `audit` | What spans the kinds of data |
-//! | `stock` | A gate in Redis, a ledger in MySQL, reconciliation |
-//! | `counters` | Live counts in Redis, a journal, a batched flush. Beside `stock`, not below it |
+//! | `service`, `audit`, `cdc` | What spans the kinds of data; row changes in, invalidations out |
+//! | `stock`, `counters`, `catalog` | The three kinds of data. They don't import each other |
 //! | `store` | Connections, Redis keys, SQL text, batching. No business rule |
 //! | `config`, `limits`, `value`, `findings` | Settings, and the values that all the above share |
 
 mod api;
 mod audit;
+mod catalog;
+mod cdc;
 pub mod cli;
 mod config;
 mod counters;

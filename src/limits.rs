@@ -8,13 +8,20 @@ pub const MAX_NUMBER: i64 = (1 << 53) - 1;
 pub const ID_BYTES: usize = 128;
 pub const REASON_BYTES: usize = 500;
 pub const BODY_BYTES: usize = 1 << 20;
+pub const BATCH_BODY_BYTES: usize = 16 << 20;
 pub const CART_LINES: usize = 2_000;
 /// Values of a repeated query parameter.
 pub const READ_AT_ONCE: usize = 100;
 pub const PAGE_ITEMS: i64 = 1_000;
+/// A page of products ends early once it is this large.
+pub const PAGE_BYTES: usize = 8 << 20;
 pub const DEFAULT_PAGE_ITEMS: i64 = 100;
 
 pub const AUDIT_SAMPLE: i64 = 10_000;
+
+pub const NAME_CHARS: usize = 1_000;
+pub const PRODUCT_SKUS: usize = 1_000;
+pub const ATTRIBUTE_DEPTH: usize = 20;
 
 pub const HOLD_SECONDS: i64 = 90 * 24 * 60 * 60;
 pub const MIN_KEY_CHARS: usize = 16;

@@ -19,13 +19,13 @@ const BACKLOG: u32 = 4096;
 const DRAIN_SECONDS: u64 = 20;
 
 pub async fn run(config: &ServeConfig) -> anyhow::Result<()> {
-    let keyring = api::Keyring::new(config.api_keys()?, config.read_keys()?);
+    let keyring = api::Keyring::new(config)?;
     let metrics = api::install_metrics()?;
-    let service = Service::open(&config.stores).await?;
+    let service = Service::open(&config.stores, config.binlog_url()).await?;
     let listener = listen(config)
         .with_context(|| format!("STOCKADE_LISTEN: can't listen on {}", config.listen))?;
     let address = listener.local_addr()?;
-    service.start_chores(config);
+    service.start_chores(config).await;
 
     let state = web::Data::new(State::new(service.clone(), keyring, metrics, config));
     let (mut terminate, mut interrupt) =

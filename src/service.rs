@@ -1,12 +1,15 @@
 //! The whole service without its HTTP front: what `serve` and the other commands run on.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use secrecy::ExposeSecret;
 
 use crate::audit;
+use crate::catalog::Catalog;
+use crate::cdc::intake::Intake;
+use crate::cdc::{Binlog, Source};
 use crate::config::{ServeConfig, StoreConfig};
 use crate::counters::Counters;
 use crate::stock::Stock;
@@ -16,26 +19,39 @@ use crate::store::redis::Redis;
 use crate::store::tasks::Tasks;
 use crate::store::{Health, Stores};
 
+const WARM_UP: Duration = Duration::from_secs(2);
+
 #[derive(Clone)]
 pub struct Service {
     pub stores: Stores,
     pub stock: Stock,
     pub counters: Counters,
+    pub catalog: Catalog,
+    pub cdc: Intake,
+    pub binlog: Option<Binlog>,
     pub audit_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Service {
-    pub async fn open(config: &StoreConfig) -> anyhow::Result<Self> {
+    pub async fn open(config: &StoreConfig, binlog_url: Option<&str>) -> anyhow::Result<Self> {
         let tasks = Tasks::default();
         let mysql = MySql::open(config.database.database_url.expose_secret()).await;
         let mysql = mysql.context("STOCKADE_DATABASE_URL")?;
+        let source = match binlog_url {
+            Some(url) => Some(binlog_source(url, &mysql).await.context("STOCKADE_BINLOG")?),
+            None => None,
+        };
         let redis = Redis::open(config.redis_url.expose_secret(), &tasks).await;
         let redis = redis.context("STOCKADE_REDIS_URL")?;
         let keys = Keys::new(&mysql.deployment().await?);
         mysql.watch(&tasks);
 
         let stores = Stores { mysql, redis, keys, tasks };
+        let catalog = Catalog::open(&stores, &config.cache, source.is_some());
         Ok(Self {
+            binlog: source.map(|source| Binlog::new(source, &stores, &catalog)),
+            cdc: Intake::new(&catalog, &stores.mysql),
+            catalog,
             stock: Stock::open(&stores),
             counters: Counters::open(&stores, config.counter_backlog.get()),
             stores,
@@ -44,21 +60,42 @@ impl Service {
     }
 
     /// The background work of a serving instance.
-    pub fn start_chores(&self, config: &ServeConfig) {
+    pub async fn start_chores(&self, config: &ServeConfig) {
         self.stock.start_chores();
         self.counters.start_chores();
         if config.audit_seconds > 0 {
             let pause = Duration::from_secs(config.audit_seconds.into());
             self.stores.tasks.chore(audit::keep_auditing(self.clone(), pause));
         }
+        self.catalog.start_chores();
+        self.binlog.iter().for_each(Binlog::start_chores);
+
+        // So that the first readers find a cache that they may use.
+        let started = Instant::now();
+        while !self.catalog.is_trusted()
+            && self.stores.redis.health.is_up()
+            && started.elapsed() < WARM_UP
+        {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     pub fn parts(&self) -> Vec<&Health> {
-        vec![&self.stores.mysql.health, &self.stores.redis.health, self.counters.health()]
+        let binlog = self.binlog.as_ref().map(|binlog| &binlog.health);
+        [&self.stores.mysql.health, &self.stores.redis.health, self.counters.health()]
+            .into_iter()
+            .chain(binlog)
+            .collect()
     }
 
     /// Finishes the work that was accepted.
     pub async fn close(&self) {
         self.stores.tasks.stop().await;
     }
+}
+
+async fn binlog_source(url: &str, mysql: &MySql) -> anyhow::Result<Source> {
+    let source = Source::new(url, mysql.database())?;
+    source.check().await?;
+    Ok(source)
 }

@@ -205,3 +205,38 @@ pub fn fingerprint(asked: &impl Serialize) -> i64 {
     let json = serde_json::to_vec(asked).expect("requests have string keys");
     xxhash_rust::xxh3::xxh3_64(&json).cast_signed()
 }
+
+/// A field that isn't valid, and why.
+#[derive(Debug)]
+pub struct Invalid {
+    pub field: String,
+    pub why: String,
+}
+
+impl Invalid {
+    pub fn new(field: &str, why: impl fmt::Display) -> Self {
+        Self { field: field.into(), why: why.to_string() }
+    }
+}
+
+/// Reads JSON. Only a failure pays for finding the field at fault.
+pub fn from_json<T: de::DeserializeOwned>(json: &[u8]) -> Result<T, Invalid> {
+    serde_json::from_slice(json).map_err(|error| {
+        let located = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(json),
+        );
+        let path = located.err().map_or(".".into(), |error| error.path().to_string());
+        let message = error.to_string();
+        let why = message.rsplit_once(" at line ").map_or(&*message, |(why, _)| why);
+        // serde's path stops at the object that lacks a field, or has it twice.
+        let named =
+            ["missing field `", "duplicate field `"].iter().find_map(|lead| why.strip_prefix(lead));
+        let field = match (path.as_str(), named.map(|name| name.trim_end_matches('`'))) {
+            (".", None) => "body".into(),
+            (".", Some(name)) => name.into(),
+            (_, None) => path,
+            (_, Some(name)) => format!("{path}.{name}"),
+        };
+        Invalid::new(&field, why)
+    })
+}

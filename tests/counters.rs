@@ -97,7 +97,7 @@ async fn every_increment_gets_its_own_count_and_few_commits_carry_them() {
     eventually(async || apis[0].count("counters/views").await == [400, 400]).await;
     assert!(shop.number("SELECT version FROM counter_flushes").await < 100);
 
-    for key in shop.redis.keys("*").await {
+    for key in shop.redis.keys("*").await.into_iter().filter(|key| !key.ends_with(":binlog")) {
         if key.ends_with(":journal") {
             eventually(async || shop.redis.run::<i64>(&["XLEN", &key]).await == 0).await;
         } else {

@@ -4,9 +4,13 @@ mod support;
 
 mod api_conventions;
 mod api_document;
+mod binlog;
+mod cdc_intake;
 mod counter_faults;
 mod counters;
 mod process;
+mod product_races;
+mod products;
 mod stock_faults;
 mod stock_levels;
 mod stock_locks;

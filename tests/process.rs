@@ -22,6 +22,8 @@ async fn a_wrong_setting_stops_the_start_with_one_line() {
         ("API_KEYS", Some("hunter2"), "16 or more"),
         ("LISTEN", Some("8080"), "host:port"),
         ("LISTEN", Some(&shop.redis.address()), "in use"),
+        ("BINLOG", Some("yes"), "expected on, off"),
+        ("CDC_SECRET", Some("hunter2"), "base64"),
         ("HOLD_SECONDS", Some("0"), "from 1 to"),
     ] {
         let (variable, mut command) = (format!("STOCKADE_{variable}"), shop.command(&["serve"]));
@@ -42,7 +44,7 @@ async fn it_starts_degraded_without_redis() {
     let mut shop = Shop::new().await;
     shop.redis.kill().await;
     let api = shop.start().await;
-    assert_eq!(api.degraded().await, json!(["redis"]));
+    assert_eq!(api.degraded().await[0], "redis");
     api.stock("a", 1).await;
     api.deduct("a", 1).await.is(201);
     shop.redis.restart().await;
@@ -65,7 +67,12 @@ async fn an_account_that_may_not_migrate_serves_once_someone_else_has() {
     assert!(String::from_utf8_lossy(&refused.stderr).contains("can't migrate"));
 
     assert!(shop.command(&["migrate"]).status().await.unwrap().success());
-    shop.start_with([limited]).await.stock("a", 1).await;
+    let refused = shop.command(&["serve"]).envs([limited.clone()]).output().await.unwrap();
+    let grant = format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'@'%'");
+    assert!(String::from_utf8_lossy(&refused.stderr).contains(&grant), "{refused:?}");
+
+    shop.start_with([limited.clone(), no_binlog()]).await.stock("a", 1).await;
+    shop.start_with([limited, ("STOCKADE_BINLOG", url)]).await.stock("b", 1).await;
 }
 
 #[tokio::test]

@@ -117,7 +117,7 @@ async fn no_fault_of_redis_fails_a_request_or_resells_a_unit() {
         selling().await;
         redis.signal("STOP");
         selling().await;
-        assert_eq!(api.degraded().await, json!(["redis"]));
+        assert_eq!(api.degraded().await[0], "redis");
         redis.restart().await;
         eventually(async || api.degraded().await == json!([])).await;
         selling().await;

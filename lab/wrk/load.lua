@@ -2,7 +2,8 @@
 --
 --   KEY=... wrk -t1 -c256 -d10s -s lab/wrk/load.lua http://127.0.0.1:8080 -- WORK NAME [COUNT]
 --
--- WORK is one of `works` below. NAME is the SKU, item or counter. With COUNT, requests are spread over
+-- WORK is one of `works` below. NAME is the SKU, item, counter or product.
+-- With COUNT, requests are spread over
 -- NAME-1 to NAME-COUNT. Sales carry random idempotency keys.
 
 local random, format = math.random, string.format
@@ -56,6 +57,23 @@ end
 -- Each by a new user.
 function works.like()
   return call("PUT", "/v1/likes/" .. subject() .. "/users/" .. random_key())
+end
+
+-- Zipf: product k is read about 1/k as often as the first.
+local function product_path()
+  return "/v1/products/" .. name .. "-" .. math.floor((count + 1) ^ random())
+end
+
+function works.product()
+  return call("GET", product_path())
+end
+
+-- One request in a hundred is a write, to any product alike.
+local description = string.rep("x", 880)
+function works.product_mix()
+  if random(100) > 1 then return works.product() end
+  local product = '{"name":"%s","description":"%s","price_minor":0,"currency":"XXX"}'
+  return call("PUT", "/v1/products/" .. subject(), format(product, random_key(), description))
 end
 
 function init(args)

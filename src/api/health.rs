@@ -20,6 +20,10 @@ struct Readiness {
     status: Condition,
     /// The parts that aren't working, such as `redis` or `mysql`.
     degraded: Vec<&'static str>,
+    /// Changes made in SQL longer ago than this have reached the cache. Absent with the binlog off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    binlog_lag_seconds: Option<f64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -53,7 +57,11 @@ async fn readyz(state: Shared) -> HttpResponse {
         (false, true) => (StatusCode::OK, Condition::Ok),
         (false, false) => (StatusCode::OK, Condition::Degraded),
     };
-    output::json(http, &Readiness { status, degraded })
+    let lag = state.service.binlog.as_ref().map(|_| state.service.catalog.binlog_lag());
+    output::json(
+        http,
+        &Readiness { status, degraded, binlog_lag_seconds: lag.map(|lag| lag.as_secs_f64()) },
+    )
 }
 
 /// Prometheus metrics

@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::problem::{Code, Problem};
-use crate::limits::{BODY_BYTES, BODY_WAIT, READ_AT_ONCE};
-use crate::value::Id;
+use crate::limits::{BODY_BYTES, BODY_WAIT, DEFAULT_PAGE_ITEMS, PAGE_ITEMS, READ_AT_ONCE};
+use crate::value::{Id, Invalid, Whole, from_json};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -83,7 +83,7 @@ impl Input {
         }))
     }
 
-    /// The body as JSON, whatever its Content-Type says. No body at all reads as `{}`.
+    /// The body as JSON, whatever its Content-Type says.
     pub async fn json<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
         parse(&self.bytes(BODY_BYTES).await?)
     }
@@ -119,44 +119,29 @@ impl Input {
     }
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
-    // Windows editors and PowerShell begin a file with a byte order mark.
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii();
-    let body = if body.is_empty() { b"{}" } else { body };
+/// A body that is a JSON object. No body at all reads as `{}`.
+pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let text = text(body);
     // serde would also take an array, as the fields in order.
-    let is_object = body.starts_with(b"{");
-    if is_object && let Ok(value) = serde_json::from_slice(body) {
-        return Ok(value);
-    }
-
-    // Only a failure pays for finding out where it lies.
-    if let Err(error) = serde_json::from_slice::<serde::de::IgnoredAny>(body) {
-        return Err(Problem::new(
-            Code::UnreadableRequest,
-            format!("the body is not JSON: {error}"),
-        ));
-    }
-    match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(body))
-    {
-        Err(error) if is_object => Err(explain(&error)),
-        _ => Err(Problem::invalid("body", "must be a JSON object")),
-    }
+    let parsed = match text.first() {
+        None => from_json(b"{}"),
+        Some(b'{') => from_json(text),
+        Some(_) => Err(Invalid::new("body", "must be a JSON object")),
+    };
+    parsed.map_err(|invalid| {
+        parse_any(body).err().filter(|_| !text.is_empty()).unwrap_or_else(|| invalid.into())
+    })
 }
 
-fn explain(error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {
-    let message = error.inner().to_string();
-    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-    let path = error.path().to_string();
-    // serde's path stops at the object that lacks a field, or has it twice.
-    let named =
-        ["missing field `", "duplicate field `"].iter().find_map(|lead| message.strip_prefix(lead));
-    let field = match (path.as_str(), named.map(|name| name.trim_end_matches('`'))) {
-        (".", None) => "body".into(),
-        (".", Some(name)) => name.into(),
-        (_, None) => path,
-        (_, Some(name)) => format!("{path}.{name}"),
-    };
-    Problem::invalid(&field, message)
+pub fn parse_any(body: &[u8]) -> Result<serde_json::Value, Problem> {
+    serde_json::from_slice(text(body)).map_err(|error| {
+        Problem::new(Code::UnreadableRequest, format!("the body is not JSON: {error}"))
+    })
+}
+
+/// Windows editors and PowerShell begin a file with a byte order mark.
+fn text(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii()
 }
 
 /// The body of a call that takes none.
@@ -183,6 +168,15 @@ impl Query<'_> {
             }
             (Some(_), Some(_)) => Err(Problem::invalid(name, "must be given once")),
         }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.all(name).next().is_some()
+    }
+
+    /// How many items a page should have.
+    pub fn limit(&self) -> Result<i64, Problem> {
+        Ok(self.one::<Whole<1, PAGE_ITEMS>>("limit")?.map_or(DEFAULT_PAGE_ITEMS, Whole::get))
     }
 
     /// A repeated parameter's values.

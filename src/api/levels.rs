@@ -16,7 +16,7 @@ use super::output::{self, List};
 use super::problem::Problem;
 use super::reservations::{self, ReservationView};
 use super::{Reply, Shared};
-use crate::limits::{DEFAULT_PAGE_ITEMS, PAGE_ITEMS, REASON_BYTES};
+use crate::limits::REASON_BYTES;
 use crate::stock::{
     Done, Entry, Guard, How, Level, LevelKey, MovementKind, Receipt, Refusal, Request, Subject,
 };
@@ -246,7 +246,7 @@ async fn get_movements(_: ReadKey, state: Shared, input: Input) -> Reply {
     const KNOWN: &[&str] = &["location", "cursor", "limit"];
     let (key, query) = (level_key(&input, KNOWN)?, input.query(KNOWN)?);
     let before_seq = query.one::<Quantity>("cursor")?.map(Whole::get);
-    let limit = query.one::<Whole<1, PAGE_ITEMS>>("limit")?.map_or(DEFAULT_PAGE_ITEMS, Whole::get);
+    let limit = query.limit()?;
 
     let entries = state.service.stock.movements(key.clone(), before_seq, limit).await?;
     let entries = entries.ok_or_else(|| Refusal::UnknownSku(vec![key]))?;

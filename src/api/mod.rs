@@ -2,6 +2,7 @@
 
 mod audits;
 mod auth;
+mod cdc;
 mod counts;
 mod health;
 mod input;
@@ -10,6 +11,7 @@ mod observe;
 mod openapi;
 mod output;
 mod problem;
+mod products;
 mod reservations;
 
 use std::sync::atomic::AtomicBool;
@@ -64,6 +66,8 @@ fn routes(config: &mut ServiceConfig) {
         .configure(levels::routes)
         .configure(reservations::routes)
         .configure(counts::routes)
+        .configure(products::routes)
+        .configure(cdc::routes)
         .configure(audits::routes)
         .configure(health::routes);
 }

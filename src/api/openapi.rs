@@ -23,6 +23,7 @@ use super::problem::Problem;
         (name = "Stock", description = "Levels that never oversell"),
         (name = "Reservations", description = "held → confirmed → fulfilled, or released, expired, cancelled"),
         (name = "Likes and counters", description = "Counted in Redis, flushed to MySQL in batches"),
+        (name = "Products", description = "Cached in memory and in Redis, stored in MySQL"),
         (name = "Operations"),
     ),
     components(schemas(Problem)),

@@ -59,11 +59,15 @@ pub fn json_as(
     status: StatusCode,
     body: &impl Serialize,
 ) -> HttpResponse {
-    let mut text = Vec::with_capacity(256);
-    serde_json::to_writer(&mut text, body).expect("responses have string keys");
-    let mut response = HttpResponse::with_body(status, BoxBody::new(text));
+    let mut response = HttpResponse::with_body(status, BoxBody::new(to_json(body)));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
+}
+
+pub fn to_json(body: &impl Serialize) -> Vec<u8> {
+    let mut text = Vec::with_capacity(256);
+    serde_json::to_writer(&mut text, body).expect("responses have string keys");
+    text
 }
 
 pub fn replayed_if(replayed: bool, mut response: HttpResponse) -> HttpResponse {

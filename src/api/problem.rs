@@ -14,7 +14,7 @@ use crate::counters;
 use crate::limits::MAX_NUMBER;
 use crate::stock::{Refusal, Shortfall, Status};
 use crate::store::Unavailable;
-use crate::value::Id;
+use crate::value::{Id, Invalid};
 
 macro_rules! codes {
     ($($code:ident = $status:literal, $title:literal;)*) => {
@@ -43,6 +43,7 @@ codes! {
     NotFound = 404, "Not found";
     UnknownSku = 404, "Unknown SKU";
     UnknownReservation = 404, "Unknown reservation";
+    UnknownProduct = 404, "Unknown product";
     MethodNotAllowed = 405, "Method not allowed";
     InsufficientStock = 409, "Not enough stock";
     StockChanged = 409, "The level is not what the request expects";
@@ -52,6 +53,7 @@ codes! {
     ReservationReleased = 409, "The reservation was released";
     ReservationCancelled = 409, "The reservation was cancelled";
     ReservationExpired = 409, "The reservation has expired";
+    PreconditionFailed = 412, "The product is not what the request expects";
     BodyTooLarge = 413, "The body is too large";
     InvalidRequest = 422, "The request is not valid";
     IdempotencyKeyReused = 422, "The key was used for another request";
@@ -133,6 +135,12 @@ impl ResponseError for Problem {
         };
         response.headers_mut().insert(extra.0, HeaderValue::from_static(extra.1));
         response
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(Invalid { field, why }: Invalid) -> Self {
+        Self::invalid(&field, why)
     }
 }
 

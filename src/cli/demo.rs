@@ -1,6 +1,10 @@
 //! `stockade demo`: the shop that the examples in Swagger UI and the README run against.
 //! Loading it again changes nothing that is already there.
 
+use anyhow::anyhow;
+use serde_json::json;
+
+use crate::catalog::{Conditions, Draft, Edit, Write};
 use crate::counters::{self, Action, CountKey};
 use crate::limits::HOLD_SECONDS;
 use crate::service::Service;
@@ -13,6 +17,11 @@ const ORDERS: [(&str, Status); 3] =
     [("order-1001", Status::Held), ("order-1002", Status::Held), ("order-1003", Status::Confirmed)];
 
 const LIKES: [(&str, &str); 3] = [("tshirt-red", "ada"), ("tshirt-red", "alan"), ("mug", "alan")];
+
+const PRODUCTS: [(&str, &str, i64, &[&str]); 2] = [
+    ("tshirt-red", "Red T-shirt", 2400, &["tshirt-red-m", "tshirt-red-l"]),
+    ("mug", "Blue mug", 1200, &["mug-blue"]),
+];
 
 pub async fn load(service: &Service) -> anyhow::Result<()> {
     let level = |sku| LevelKey::new(Id::trusted(sku), None);
@@ -36,6 +45,18 @@ pub async fn load(service: &Service) -> anyhow::Result<()> {
         let _ = service
             .counters
             .write(counters::Request { count: CountKey::likes(Id::trusted(item)), action })
+            .await?;
+    }
+    for (id, name, price_minor, skus) in PRODUCTS {
+        let draft =
+            json!({"name": name, "price_minor": price_minor, "currency": "EUR", "skus": skus});
+        let content = serde_json::from_value::<Draft>(draft)?
+            .try_into()
+            .map_err(|invalid| anyhow!("{invalid:?}"))?;
+        let conditions = Conditions { if_none_match: Some("*".into()), ..Conditions::default() };
+        let _ = service
+            .catalog
+            .write(Write { id: Id::trusted(id), edit: Edit::Put(content), conditions }, 0)
             .await?;
     }
     Ok(())

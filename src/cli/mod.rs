@@ -91,7 +91,7 @@ async fn with_service<T>(
     config: &StoreConfig,
     work: impl AsyncFnOnce(&Service) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let service = Service::open(config).await?;
+    let service = Service::open(config, None).await?;
     let result = work(&service).await;
     service.close().await;
     result

@@ -61,6 +61,16 @@ impl Keys {
         }
         key
     }
+
+    /// A `SCAN` pattern for the keys of a kind that has one part, in every shard.
+    pub fn pattern(&self, kind: &'static str) -> String {
+        let deployment = self.prefixes[0].trim_end_matches("0}:");
+        format!("{deployment}*}}:{kind}:*")
+    }
+
+    pub fn id_in(&self, key: &str, kind: &'static str) -> Option<Id> {
+        Some(Id::trusted(key.split_once("}:")?.1.strip_prefix(kind)?.strip_prefix(':')?))
+    }
 }
 
 #[cfg(test)]

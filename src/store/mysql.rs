@@ -151,6 +151,10 @@ impl MySql {
         });
     }
 
+    pub fn database(&self) -> String {
+        self.pool.connect_options().get_database().unwrap_or_default().into()
+    }
+
     /// A name for this database that no other deployment has.
     pub async fn deployment(&self) -> anyhow::Result<String> {
         let name = sql!["SELECT CAST(CONCAT(id, DATABASE()) AS BINARY) FROM deployment"];

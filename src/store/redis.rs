@@ -11,10 +11,11 @@ use parking_lot::RwLock;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, ErrorKind, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult,
-    ScriptInvocation,
+    AsyncConnectionConfig, ConnectionInfo, ErrorKind, FromRedisValue, InfoDict, IntoConnectionInfo,
+    ProtocolVersion, PushInfo, PushKind, RedisError, RedisResult, ScriptInvocation, Value,
 };
 use tokio::time::sleep;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Health;
 use super::tasks::Tasks;
@@ -43,10 +44,34 @@ pub fn json(value: &impl serde::Serialize) -> Vec<u8> {
 
 #[derive(Clone)]
 pub struct Redis {
+    address: ConnectionInfo,
     pool: Pool,
     /// Held rather than checked out for each call, since the pool pings on every checkout.
-    shared: Arc<RwLock<Option<(MultiplexedConnection, Instant)>>>,
+    shared: Arc<RwLock<Option<Link>>>,
     pub health: Health,
+}
+
+#[derive(Clone)]
+pub struct Link {
+    connection: MultiplexedConnection,
+    /// The node's run id and replication id. With other ones, it may have other data.
+    pub node: Arc<str>,
+    since: Instant,
+}
+
+/// A link of its own, on which messages arrive.
+pub struct Subscription(MultiplexedConnection);
+
+impl Subscription {
+    pub async fn ping(&mut self) -> RedisResult<()> {
+        redis::cmd("PING").exec_async(&mut self.0).await
+    }
+}
+
+fn deadlines() -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(CONNECT_DEADLINE))
+        .set_response_timeout(Some(REPLY_DEADLINE))
 }
 
 impl Redis {
@@ -56,11 +81,9 @@ impl Redis {
             bail!("expected redis://[user:password@]host:port[/db], or rediss:// for TLS");
         };
         let address = address.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let deadlines = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_DEADLINE))
-            .set_response_timeout(Some(REPLY_DEADLINE));
         let redis = Self {
-            pool: Pool::builder(Manager::new_with_config(address, deadlines)?).build()?,
+            pool: Pool::builder(Manager::new_with_config(address.clone(), deadlines())?).build()?,
+            address,
             shared: Arc::default(),
             health: Health::new("redis"),
         };
@@ -79,25 +102,81 @@ impl Redis {
         Ok(redis)
     }
 
-    pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> RedisResult<T> {
-        self.note(script.invoke_async(&mut self.connection()?).await)
+    pub fn link(&self) -> RedisResult<Link> {
+        self.shared.read().clone().ok_or_else(|| (ErrorKind::Io, "Redis is down").into())
     }
 
     /// How long the link has been up without a break.
     pub fn link_age(&self) -> Duration {
-        self.shared.read().as_ref().map_or(Duration::ZERO, |(_, since)| since.elapsed())
+        self.shared.read().as_ref().map_or(Duration::ZERO, |link| link.since.elapsed())
+    }
+
+    pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> RedisResult<T> {
+        self.run_on(self.link()?, script).await
+    }
+
+    /// For a script that must reach the node that the link names.
+    pub async fn run_on<T: FromRedisValue>(
+        &self,
+        mut link: Link,
+        script: &ScriptInvocation<'_>,
+    ) -> RedisResult<T> {
+        self.note(script.invoke_async(&mut link.connection).await)
+    }
+
+    pub async fn get<T: FromRedisValue>(&self, key: &str) -> RedisResult<T> {
+        self.note(redis::cmd("GET").arg(key).query_async(&mut self.link()?.connection).await)
+    }
+
+    /// One step of `SCAN`: the next cursor, and keys that match.
+    pub async fn scan(&self, cursor: u64, pattern: &str) -> RedisResult<(u64, Vec<String>)> {
+        let mut step = redis::cmd("SCAN");
+        step.arg((cursor, "MATCH", pattern, "COUNT", 1_000));
+        self.note(step.query_async(&mut self.link()?.connection).await)
+    }
+
+    /// `hear` is called for each message before any later reply on the link is seen.
+    pub async fn subscribe(
+        &self,
+        channel: &str,
+        hear: impl Fn(&str) + Send + Sync + 'static,
+    ) -> RedisResult<Subscription> {
+        let on_push = move |push: PushInfo| {
+            if let (PushKind::Message, Some(Value::BulkString(message))) =
+                (push.kind, push.data.get(1))
+            {
+                hear(&String::from_utf8_lossy(message));
+            }
+            Ok::<(), ()>(())
+        };
+        let settings = self.address.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        let client = redis::Client::open(self.address.clone().set_redis_settings(settings))?;
+        let mut connection = client
+            .get_multiplexed_async_connection_with_config(&deadlines().set_push_sender(on_push))
+            .await?;
+        connection.subscribe(channel).await?;
+        Ok(Subscription(connection))
     }
 
     async fn probe(&self) -> RedisResult<()> {
-        let ping = redis::cmd("PING");
-        if let Ok(mut connection) = self.connection() {
-            let pong = ping.exec_async(&mut connection).await;
-            return pong.inspect_err(|_| *self.shared.write() = None);
-        }
-        let mut connection = self.connect().await?;
-        ping.exec_async(&mut connection).await?;
-        *self.shared.write() = Some((connection, Instant::now()));
-        Ok(())
+        let (mut connection, since) = match self.link() {
+            Ok(link) => (link.connection, link.since),
+            Err(_) => (self.connect().await?, Instant::now()),
+        };
+        // INFO is answered while Redis is still loading its data, and PING isn't.
+        let mut look = redis::pipe();
+        look.cmd("PING").ignore().cmd("INFO").arg(("server", "replication"));
+        let link = look.query_async(&mut connection).await.map(|(info,): (InfoDict,)| {
+            let node = ["run_id", "master_replid"]
+                .map(|field| info.get::<String>(field).unwrap_or_default());
+            Link {
+                connection,
+                node: format!("{:x}", xxh3_64(node.concat().as_bytes())).into(),
+                since,
+            }
+        });
+        *self.shared.write() = link.as_ref().ok().cloned();
+        link.map(drop)
     }
 
     async fn connect(&self) -> RedisResult<MultiplexedConnection> {
@@ -106,11 +185,6 @@ impl Redis {
             Err(PoolError::Backend(error)) => Err(error),
             Err(error) => Err(std::io::Error::other(error).into()),
         }
-    }
-
-    fn connection(&self) -> RedisResult<MultiplexedConnection> {
-        let connection = self.shared.read().as_ref().map(|(connection, _)| connection.clone());
-        connection.ok_or_else(|| (ErrorKind::Io, "Redis is down").into())
     }
 
     /// After a failure of the link, calls fail at once until a probe has a new one.
@@ -128,6 +202,7 @@ impl Redis {
 
 /// Whether Redis answered, and no amount of waiting will change its answer.
 fn is_refusal(error: &RedisError) -> bool {
-    let passing = matches!(error.code(), Some("LOADING" | "BUSY" | "MASTERDOWN" | "MISCONF"));
+    let passing = ["LOADING", "BusyLoading", "BUSY", "MASTERDOWN", "MasterDown", "MISCONF"];
+    let passing = passing.iter().any(|code| error.to_string().contains(code));
     !(error.is_io_error() || passing)
 }

@@ -99,6 +99,34 @@ impl Client {
         ["count", "stored"].map(|field| reply.body[field].as_i64().unwrap_or(i64::MIN))
     }
 
+    pub fn put_product(&self, id: &str, name: &str) -> Call {
+        self.put(
+            &format!("/v1/products/{id}"),
+            json!({"name": name, "price_minor": 100, "currency": "EUR"}),
+        )
+    }
+
+    pub fn product(&self, id: &str) -> Call {
+        self.get(&format!("/v1/products/{id}"))
+    }
+
+    /// Null for a product that doesn't exist.
+    pub async fn name(&self, id: &str) -> Value {
+        self.product(id).await.body["name"].take()
+    }
+
+    /// Reads a product until it comes from memory, and returns its name.
+    pub async fn cached(&self, id: &str) -> Value {
+        let mut name = Value::Null;
+        super::eventually(async || {
+            let mut reply = self.product(id).await;
+            name = reply.body["name"].take();
+            reply.layer() == "hit; detail=memory"
+        })
+        .await;
+        name
+    }
+
     /// The sum of the samples whose lines start with `name`.
     pub async fn metric(&self, name: &str) -> f64 {
         let text = self.get("/metrics").await.is(200);
@@ -171,6 +199,10 @@ impl Reply {
 
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn layer(&self) -> &str {
+        self.header("cache-status").trim_start_matches("stockade; ")
     }
 
     pub fn replayed(&self) -> bool {

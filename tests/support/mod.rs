@@ -99,11 +99,21 @@ impl Shop {
         number.unwrap_or(0)
     }
 
+    /// Waits until no delayed delete is owed.
+    pub async fn outbox_drained(&self) {
+        eventually(async || self.number("SELECT COUNT(*) FROM product_outbox").await == 0).await;
+    }
+
     /// Ends a test: the books must be in order, whatever it did.
     pub async fn audit(&self) {
         let output = self.command(&["audit"]).output().await.unwrap();
         assert!(output.status.success(), "{output:?}");
     }
+}
+
+/// For tests of what must hold without the binlog's help.
+pub fn no_binlog() -> (&'static str, String) {
+    ("STOCKADE_BINLOG", "off".into())
 }
 
 /// Waits for a condition, and says how long that took.

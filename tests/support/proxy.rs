@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 /// What becomes of the first request that contains a trap's text.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,13 +53,21 @@ pub struct Proxy {
     pub address: String,
     traps: Arc<Mutex<Vec<Armed>>>,
     cut: watch::Sender<bool>,
+    cut_at: Arc<Mutex<Option<&'static str>>>,
+    silence: Arc<Notify>,
 }
 
 impl Proxy {
     pub async fn to(server: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let proxy = Self { address, traps: Arc::default(), cut: watch::Sender::new(false) };
+        let proxy = Self {
+            address,
+            traps: Arc::default(),
+            cut: watch::Sender::new(false),
+            cut_at: Arc::default(),
+            silence: Arc::default(),
+        };
         let (server, shared) = (server.to_owned(), proxy.clone());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -83,6 +91,20 @@ impl Proxy {
         Trap { sprung, _release: release }
     }
 
+    /// Cuts the link that next brings `text` from the server, before the client has it.
+    pub fn cut_at(&self, text: &'static str) {
+        *self.cut_at.lock() = Some(text);
+    }
+
+    pub fn has_cut(&self) -> bool {
+        self.cut_at.lock().is_none()
+    }
+
+    /// Has every link that is open now stay open and carry nothing more.
+    pub fn silence(&self) {
+        self.silence.notify_waiters();
+    }
+
     /// Drops every link, and new ones too while `cut`.
     pub fn cut(&self, cut: bool) {
         self.cut.send_replace(cut);
@@ -101,8 +123,10 @@ impl Proxy {
         server.set_nodelay(true)?;
         let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
         let mut on_reply: Option<Armed> = None;
+        let mut silenced = std::pin::pin!(self.silence.notified());
         loop {
             tokio::select! {
+                () = &mut silenced => std::future::pending().await,
                 read = client.read(&mut request) => {
                     let request = &request[..read?];
                     if request.is_empty() {
@@ -126,8 +150,9 @@ impl Proxy {
                 }
                 read = server.read(&mut reply) => {
                     let reply = &reply[..read?];
+                    let cut = self.cut_at.lock().take_if(|text| String::from_utf8_lossy(reply).contains(*text));
                     match on_reply.take() {
-                        _ if reply.is_empty() => return Ok(()),
+                        _ if reply.is_empty() || cut.is_some() => return Ok(()),
                         Some(trap) if trap.fate == Fate::LoseReply => {
                             // The rest of the reply is read, so that the server isn't interrupted.
                             client.shutdown().await?;

@@ -8,7 +8,8 @@ use sqlx::query;
 use super::{Recipe, Reply, Shared};
 
 pub fn routes(config: &mut web::ServiceConfig) {
-    config.service(increment).service(count).service(like);
+    config.service(web::scope("/v1/counters").service(increment).service(count));
+    config.service(web::scope("/v1/likes").service(like));
 }
 
 #[derive(Serialize)]
@@ -17,7 +18,7 @@ struct Count<'c> {
     count: i64,
 }
 
-#[post("/v1/counters/{name}/increments")]
+#[post("/{name}/increments")]
 async fn increment(stores: Shared, name: web::Path<String>) -> Reply {
     let total = match stores.recipe {
         Recipe::Empty => 0,
@@ -26,14 +27,14 @@ async fn increment(stores: Shared, name: web::Path<String>) -> Reply {
     Ok(HttpResponse::Ok().json(Count { name: &name, count: total }))
 }
 
-#[get("/v1/counters/{name}")]
+#[get("/{name}")]
 async fn count(stores: Shared, name: web::Path<String>) -> Reply {
     let total: Option<i64> =
         stores.redis(async |redis| redis.get(format!("lab:count:{name}")).await).await?;
     Ok(HttpResponse::Ok().json(Count { name: &name, count: total.unwrap_or(0) }))
 }
 
-#[put("/v1/likes/{item}/users/{user}")]
+#[put("/{item}/users/{user}")]
 async fn like(stores: Shared, path: web::Path<(String, String)>) -> Reply {
     let (item, user) = &*path;
     let mut transaction = stores.mysql.begin().await?;

@@ -2,6 +2,7 @@
 //! metrics, which is in their favour.
 
 mod counters;
+pub mod products;
 mod stock;
 
 use actix_web::{App, HttpServer, web};
@@ -24,10 +25,12 @@ pub const SCHEMA: &str = "
         id VARBINARY(128) PRIMARY KEY,
         sku VARBINARY(128) NOT NULL, quantity BIGINT NOT NULL, status VARCHAR(16) NOT NULL
     );
+    CREATE TABLE lab_products (id VARBINARY(128) PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE lab_likes (item VARBINARY(128), user VARBINARY(128), PRIMARY KEY (item, user));
     CREATE TABLE lab_like_counts (item VARBINARY(128) PRIMARY KEY, count BIGINT NOT NULL)";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Recipe {
     /// A pooled Redis connection a request; a write is then one MySQL transaction
     Pooled,
@@ -88,7 +91,11 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
 
     let drain = stores.clone();
     let app = move || {
-        App::new().app_data(stores.clone()).configure(stock::routes).configure(counters::routes)
+        App::new()
+            .app_data(stores.clone())
+            .configure(stock::routes)
+            .configure(counters::routes)
+            .configure(products::routes)
     };
     let server = HttpServer::new(app).backlog(4096).tcp_nodelay(true).bind(options.listen)?.run();
     tokio::select! {

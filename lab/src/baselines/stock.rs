@@ -16,7 +16,8 @@ static DEDUCT: LazyLock<Script> =
 const SALES: &str = "lab:sales";
 
 pub fn routes(config: &mut web::ServiceConfig) {
-    config.service(deduct).service(hold).service(confirm).service(level);
+    config.service(web::scope("/v1/stock").service(deduct).service(level));
+    config.service(web::scope("/v1/reservations").service(hold).service(confirm));
 }
 
 #[derive(Deserialize, Serialize)]
@@ -44,7 +45,7 @@ struct Level<'l> {
     available: i64,
 }
 
-#[post("/v1/stock/{sku}/deductions")]
+#[post("/{sku}/deductions")]
 async fn deduct(
     stores: Shared,
     request: HttpRequest,
@@ -56,7 +57,7 @@ async fn deduct(
     sell(&stores, &request, line, "fulfilled", take).await
 }
 
-#[post("/v1/reservations")]
+#[post("")]
 async fn hold(stores: Shared, request: HttpRequest, body: web::Bytes) -> Reply {
     let Cart { lines: [line] } = serde_json::from_slice(&body)?;
     let take =
@@ -105,7 +106,7 @@ async fn sell(
     Ok(HttpResponse::Created().json(Order { id, status, lines: [line] }))
 }
 
-#[post("/v1/reservations/{id}/confirm")]
+#[post("/{id}/confirm")]
 async fn confirm(stores: Shared, id: web::Path<String>) -> Reply {
     let mut transaction = stores.mysql.begin().await?;
     let held = query_as(
@@ -124,7 +125,7 @@ async fn confirm(stores: Shared, id: web::Path<String>) -> Reply {
     Ok(HttpResponse::Ok().json(Order { id: &id, status: "confirmed", lines }))
 }
 
-#[get("/v1/stock/{sku}")]
+#[get("/{sku}")]
 async fn level(stores: Shared, sku: web::Path<String>) -> Reply {
     let available = stores.redis(async |redis| redis.get(format!("lab:stock:{sku}")).await).await?;
     Ok(HttpResponse::Ok().json(Level { sku: &sku, available }))

@@ -1,8 +1,11 @@
 //! `./dev bench`: Stockade and the baselines take turns on the same servers, under wrk.
 
+mod binlog;
 mod counters;
+mod products;
 mod report;
 mod rig;
+mod server;
 mod stock;
 
 use self::report::Report;
@@ -53,6 +56,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         counters::reads,
         counters::cold_like,
         counters::spread,
+        products::reads,
+        products::with_writes,
+        products::staleness,
+        products::cold_crowd,
+        products::memory,
+        binlog::delay,
+        binlog::bulk,
+        binlog::cost,
     ];
     print!("{report}");
     Ok(())

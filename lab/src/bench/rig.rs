@@ -1,25 +1,21 @@
 //! One benchmark's empty database and Redis, the contenders that it starts, and wrk.
 
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
-use clap::ValueEnum;
-use futures_util::{StreamExt, TryStreamExt};
+use anyhow::{Context, ensure};
 use redis::aio::MultiplexedConnection;
 use serde::Deserialize;
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, MySqlPool};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use super::Options;
+use super::server::{KEY, Server};
 use crate::baselines::{Recipe, SCHEMA};
-
-const KEY: &str = "bench-key-0123456789";
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/wrk/load.lua");
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Stockade,
+    WithoutBinlog,
     Baseline(Recipe),
 }
 
@@ -36,11 +32,13 @@ pub struct Load<'l> {
     pub refused: bool,
     /// Queries that count the wins that MySQL has: Stockade's, and the baselines'.
     pub books: [Option<&'l str>; 2],
+    /// How many products Stockade reads first, since a new process has none in memory.
+    pub warm_products: u32,
 }
 
 impl<'l> Load<'l> {
     pub fn of(work: &'l str) -> Self {
-        Self { work, connections: 256, refused: false, books: [None; 2] }
+        Self { work, connections: 256, refused: false, books: [None; 2], warm_products: 0 }
     }
 }
 
@@ -143,36 +141,14 @@ impl<'o> Rig<'o> {
     }
 
     pub async fn start(&self, contender: Contender) -> anyhow::Result<Server> {
-        self.start_with(contender, &[]).await
-    }
-
-    pub async fn start_with(
-        &self,
-        contender: Contender,
-        settings: &[(&str, &str)],
-    ) -> anyhow::Result<Server> {
-        let (program, arguments) = match contender {
-            Contender::Stockade => ("stockade", vec!["serve".to_owned()]),
+        let (program, arguments, name) = match contender {
+            Contender::Stockade => ("stockade", ["serve", "--binlog=on"], "stockade"),
+            Contender::WithoutBinlog => ("stockade", ["serve", "--binlog=off"], "no binlog"),
             Contender::Baseline(recipe) => {
-                let name = recipe.to_possible_value().context("recipes have names")?;
-                ("stockade-lab", vec!["baseline".to_owned(), name.get_name().to_owned()])
+                ("stockade-lab", ["baseline", recipe.into()], recipe.into())
             }
         };
-        let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let mut command = self.command(program)?;
-        command
-            .args(&arguments)
-            .envs(settings.iter().copied())
-            .env("STOCKADE_LISTEN", address.to_string());
-        let mut process = command.stderr(Stdio::null()).spawn()?;
-        let (http, url) =
-            (reqwest::Client::builder().no_proxy().build()?, format!("http://{address}"));
-        while http.get(format!("{url}/healthz")).send().await.is_err() {
-            ensure!(process.try_wait()?.is_none(), "{program} did not start");
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        let name = arguments.get(1).map_or(program, String::as_str).to_owned();
-        Ok(Server { contender, name, url, process, http })
+        Server::start(contender, name, self.command(program)?.args(arguments)).await
     }
 
     /// Runs the contenders in turn, round after round. Only one is alive at a time, so each pays
@@ -201,6 +177,9 @@ impl<'o> Rig<'o> {
     }
 
     pub async fn measure(&self, server: &Server, load: Load<'_>) -> anyhow::Result<Run> {
+        if server.contender == Contender::Stockade {
+            server.read_products(load.warm_products).await?;
+        }
         self.run(server, load, 1).await.context("warming up")?;
         let run = self.run(server, load, self.options.seconds).await?;
         eprintln!(
@@ -218,7 +197,7 @@ impl<'o> Rig<'o> {
     /// One run of wrk. The clock stops when MySQL has every win, and the books are then checked.
     pub async fn run(&self, server: &Server, load: Load<'_>, seconds: u32) -> anyhow::Result<Run> {
         let books = match server.contender {
-            Contender::Stockade => load.books[0],
+            Contender::Stockade | Contender::WithoutBinlog => load.books[0],
             EMPTY => None,
             Contender::Baseline(_) => load.books[1],
         };
@@ -256,75 +235,5 @@ impl<'o> Rig<'o> {
             server.name
         );
         Ok(run)
-    }
-}
-
-pub struct Server {
-    contender: Contender,
-    name: String,
-    url: String,
-    process: Child,
-    http: reqwest::Client,
-}
-
-impl Server {
-    pub fn call(&self, method: reqwest::Method, path: &str) -> reqwest::RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.url)).bearer_auth(KEY)
-    }
-
-    /// Sends `PUT`s of (path, body), many at once.
-    pub async fn put_all(
-        &self,
-        calls: impl Iterator<Item = (String, String)>,
-    ) -> anyhow::Result<()> {
-        let put = async |(path, body): (String, String)| {
-            self.call(reqwest::Method::PUT, &path)
-                .body(body)
-                .send()
-                .await?
-                .error_for_status()?
-                .bytes()
-                .await
-                .map(drop)
-        };
-        Ok(futures_util::stream::iter(calls).map(Ok).try_for_each_concurrent(256, put).await?)
-    }
-
-    /// The sum of the samples whose lines contain `text`.
-    pub async fn metric(&self, text: &str) -> anyhow::Result<f64> {
-        let metrics = self.call(reqwest::Method::GET, "/metrics").send().await?.text().await?;
-        let lines = metrics.lines().filter(|line| !line.starts_with('#') && line.contains(text));
-        lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
-    }
-
-    pub async fn resident_mb(&self) -> anyhow::Result<f64> {
-        let ps = Command::new("ps").args(["-o", "rss=", "-p", &self.pid()?]).output().await?;
-        Ok(String::from_utf8(ps.stdout)?.trim().parse::<f64>()? * 1024.0 / 1e6)
-    }
-
-    pub async fn stop(mut self) -> anyhow::Result<()> {
-        Command::new("sh").args(["-c", &format!("kill {}", self.pid()?)]).status().await?;
-        ensure!(self.process.wait().await?.success(), "{} did not stop cleanly", self.name);
-        Ok(())
-    }
-
-    fn pid(&self) -> anyhow::Result<String> {
-        Ok(self.process.id().context("it has exited")?.to_string())
-    }
-
-    async fn wrk(&self, load: Load<'_>, seconds: u32) -> anyhow::Result<Run> {
-        let output = Command::new("wrk")
-            .args(["-t1", &format!("-c{}", load.connections), &format!("-d{seconds}s")])
-            .args(["--timeout", "30s", "-s", SCRIPT, &self.url, "--"])
-            .args(load.work.split(' '))
-            .env("KEY", KEY)
-            .kill_on_drop(true)
-            .output()
-            .await
-            .context("can't run wrk")?;
-        match String::from_utf8_lossy(&output.stdout).lines().last().map(serde_json::from_str) {
-            Some(Ok(run)) => Ok(run),
-            _ => bail!("wrk failed: {output:?}"),
-        }
     }
 }

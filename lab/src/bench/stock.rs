@@ -32,7 +32,7 @@ async fn stock(rig: &Rig<'_>, skus: &[String], units: u64) -> Result<()> {
     Ok(redis::cmd("MSET").arg(counts).exec_async(&mut rig.redis.clone()).await?)
 }
 
-async fn hot(rig: &Rig<'_>) -> Result<()> {
+pub async fn hot(rig: &Rig<'_>) -> Result<()> {
     stock(rig, &["hot".into()], UNITS).await
 }
 

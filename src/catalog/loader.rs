@@ -1,0 +1,188 @@
+//! The way of a read that missed in memory: Redis, then MySQL under a lease, then the fills.
+//!
+//! A read only ever shares a load that began after it did, so it sees every write that was
+//! acknowledged before it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use tokio::sync::Semaphore;
+use uuid::Uuid;
+
+use super::Shared;
+use super::cache::{LEASE, Loaded, Lookup};
+use super::memory::Ticket;
+use super::model::{Document, Layer, Product, Served};
+use crate::store::Unavailable;
+use crate::store::batch::{self, Batches, Record};
+use crate::store::keys::Shard;
+use crate::value::Id;
+
+/// Loads from MySQL at once. Past it, reads queue and share larger batches.
+const LOADS: usize = 8;
+/// The first pause of a read that waits on someone else's lease. Each is longer than the last.
+const LOOK_AGAIN: Duration = Duration::from_millis(1);
+
+type Job = batch::Job<Id, Served>;
+
+/// The reads of one product in a batch.
+struct Want {
+    id: Id,
+    jobs: Vec<Job>,
+    ticket: Ticket,
+}
+
+impl Want {
+    /// All but the first read shared its trip.
+    fn answer(self, document: Option<&Document>, layer: Layer) {
+        for (n, job) in self.jobs.into_iter().enumerate() {
+            let layer = if layer == Layer::Mysql && n > 0 { Layer::Collapsed } else { layer };
+            job.answer(Ok(Served { document: document.cloned(), layer }));
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Loader {
+    shared: Arc<Shared>,
+    loads: Arc<Semaphore>,
+}
+
+pub async fn run(shared: Arc<Shared>, mut batches: Batches<Id, Served>) {
+    let loader = Loader { shared, loads: Arc::new(Semaphore::new(LOADS)) };
+    while let Some(jobs) = batches.next().await {
+        let mut by_id = HashMap::<Id, Vec<Job>>::default();
+        for job in jobs {
+            by_id.entry(job.request.clone()).or_default().push(job);
+        }
+        let memory = &loader.shared.memory;
+        let wants =
+            by_id.into_iter().map(|(id, jobs)| Want { ticket: memory.ticket(&id), id, jobs });
+        let waiting = loader.look(wants.collect(), Layer::Redis).await;
+        if !waiting.is_empty() {
+            loader.shared.cache.stores.tasks.spawn(loader.clone().wait(waiting));
+        }
+    }
+}
+
+impl Loader {
+    /// Answers hits, starts loads, and returns the wants that someone else is loading.
+    async fn look(&self, wants: Vec<Want>, hit_layer: Layer) -> Vec<Want> {
+        let Shared { cache, memory, trust, .. } = &*self.shared;
+        // Checked after the tickets were taken: a failed delete ends trust first, then voids them.
+        let now = Instant::now();
+        if !trust.holds(now) {
+            self.start_load(wants, None).await;
+            return Vec::new();
+        }
+
+        let lease = Uuid::now_v7();
+        let reads = Shard::split(wants, |want| Shard::of(&want.id)).map(async |(shard, wants)| {
+            let found = cache
+                .read(shard, &Vec::from_iter(wants.iter().map(|want| &want.id)), Some(lease))
+                .await;
+            (wants, found)
+        });
+        let (mut leased, mut waiting, mut bypassing) = (Vec::new(), Vec::new(), Vec::new());
+        for (wants, found) in join_all(reads).await {
+            let Ok(found) = found else {
+                bypassing.extend(wants);
+                continue;
+            };
+            for (mut want, Lookup { hit, leased: ours }) in wants.into_iter().zip(found) {
+                if let Some((document, ttl)) = &hit {
+                    memory.put(&want.id, want.ticket, document.clone(), now + *ttl);
+                    let jobs = std::mem::take(&mut want.jobs);
+                    Want { id: want.id.clone(), jobs, ..want }.answer(document.as_ref(), hit_layer);
+                }
+                if ours {
+                    leased.push(want);
+                } else if hit.is_none() {
+                    waiting.push(want);
+                }
+            }
+        }
+        self.start_load(leased, Some(lease)).await;
+        self.start_load(bypassing, None).await;
+        waiting
+    }
+
+    async fn wait(self, mut wants: Vec<Want>) {
+        let (started, mut pause) = (Instant::now(), LOOK_AGAIN);
+        // A little over a lease, so that one of the waiters takes over from a loader that died.
+        while !wants.is_empty() && started.elapsed() < LEASE * 3 / 2 {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 3 / 2).min(LEASE / 20);
+            wants = self.look(wants, Layer::Collapsed).await;
+        }
+        self.start_load(wants, None).await;
+    }
+
+    async fn start_load(&self, wants: Vec<Want>, lease: Option<Uuid>) {
+        if !wants.is_empty() {
+            let (loader, turn) = (self.clone(), self.loads.clone().acquire_owned().await);
+            self.shared.cache.stores.tasks.spawn(async move {
+                loader.load(wants, lease).await;
+                drop(turn);
+            });
+        }
+    }
+
+    async fn load(&self, wants: Vec<Want>, lease: Option<Uuid>) {
+        let cache = &self.shared.cache;
+        let select = Product::select(wants.iter().map(|want| &want.id));
+        let rows = cache.stores.mysql.session().run([select]).await;
+        let products = rows.and_then(|[rows]| Product::by_key(&rows)).map_err(Unavailable::from);
+
+        let shards = Shard::split(wants, |want| Shard::of(&want.id)).map(async |(shard, wants)| {
+            let load = |want: &Want| Some(cache.loaded(products.as_ref().ok()?.get(&want.id)));
+            let loads: Vec<_> = wants.iter().map(load).collect();
+            if let Some(lease) = lease {
+                self.fill(shard, &wants, &loads, lease).await;
+            }
+            match products {
+                Ok(_) => {
+                    let layer = if lease.is_some() { Layer::Mysql } else { Layer::Bypass };
+                    for (want, loaded) in wants.into_iter().zip(loads.into_iter().flatten()) {
+                        want.answer(loaded.document.as_ref(), layer);
+                    }
+                }
+                Err(why) => self.without_mysql(shard, wants, why).await,
+            }
+        });
+        join_all(shards).await;
+    }
+
+    async fn fill(&self, shard: Shard, wants: &[Want], loads: &[Option<Loaded>], lease: Uuid) {
+        let now = Instant::now();
+        let fills: Vec<_> =
+            wants.iter().zip(loads).map(|(want, loaded)| (&want.id, loaded.as_ref())).collect();
+        let stored = self.shared.cache.fill(shard, &fills, lease).await.unwrap_or_default();
+        for ((want, loaded), ttl) in wants.iter().zip(loads).zip(stored) {
+            if let (Some(loaded), Some(ttl)) = (loaded, ttl) {
+                self.shared.memory.put(&want.id, want.ticket, loaded.document.clone(), now + ttl);
+            }
+        }
+    }
+
+    /// While MySQL can't be reached, what is cached is served until its TTL, trusted or not.
+    async fn without_mysql(&self, shard: Shard, wants: Vec<Want>, why: Unavailable) {
+        let Shared { cache, memory, .. } = &*self.shared;
+        let mut in_redis = Vec::new().into_iter();
+        let unreachable = why == Unavailable::Database;
+        if unreachable {
+            let ids: Vec<_> = wants.iter().map(|want| &want.id).collect();
+            in_redis = cache.read(shard, &ids, None).await.unwrap_or_default().into_iter();
+        }
+        for want in wants {
+            let in_memory = memory.get(&want.id, Instant::now()).filter(|_| unreachable);
+            match (in_redis.next().and_then(|lookup| lookup.hit), in_memory) {
+                (Some((document, _)), _) => want.answer(document.as_ref(), Layer::Redis),
+                (None, Some(document)) => want.answer(document.as_ref(), Layer::Memory),
+                (None, None) => want.jobs.into_iter().for_each(|job| job.answer(Err(why))),
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The binlog reader. Every instance waits for the place, and one has it.
+//!
+//! It saves its position in Redis, beside the cache that the position is about: if one is lost or
+//! rolled back, so is the other.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
+
+use super::Change;
+use super::dispatch::{self, Progress, Read};
+use super::events::Decoder;
+use super::settle::Settler;
+use super::source::{Control, Position, Source, next_event, server_error};
+use crate::catalog::Catalog;
+use crate::store::keys::Shard;
+use crate::store::redis::{Script, json, script};
+use crate::store::sql::sql;
+use crate::store::{Health, Stores, mysql};
+
+static PROGRESS: Script = script!("cdc/progress.lua");
+
+const REPORT_EVERY: Duration = Duration::from_millis(200);
+const RETRY_AFTER: Duration = Duration::from_millis(300);
+/// Transactions that may be read ahead of their invalidation.
+const READ_AHEAD: usize = 256;
+/// Under a flood of other tables' events, progress is passed on this often.
+const PROGRESS_BYTES: u64 = 1 << 20;
+/// The log is purged, or the position isn't one.
+const CANNOT_RESUME: u16 = 1236;
+
+/// At resuming from one position. Past them, what follows it is taken to be unreadable.
+const TRIES: u32 = 3;
+
+#[derive(Default)]
+struct Tries {
+    from: Option<Position>,
+    count: u32,
+}
+
+impl Tries {
+    fn allow(&mut self, from: &Position) -> bool {
+        if self.from.replace(from.clone()).as_ref() != Some(from) {
+            self.count = 0;
+        }
+        self.count += 1;
+        self.count <= TRIES
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    server: String,
+    position: Position,
+}
+
+#[derive(Clone)]
+pub struct Binlog {
+    source: Source,
+    stores: Stores,
+    settler: Settler,
+    pub health: Health,
+}
+
+impl Binlog {
+    pub fn new(source: Source, stores: &Stores, catalog: &Catalog) -> Self {
+        let settler = Settler::new(catalog.clone(), stores.mysql.clone());
+        Self { source, stores: stores.clone(), settler, health: Health::new("binlog") }
+    }
+
+    pub fn start_chores(&self) {
+        self.stores.tasks.chore(self.clone().keep_following());
+        let (catalog, health) = (self.settler.catalog.clone(), self.health.clone());
+        self.stores.tasks.chore(async move {
+            loop {
+                sleep(REPORT_EVERY).await;
+                let lag = catalog.binlog_lag();
+                metrics::gauge!("stockade_binlog_lag_seconds").set(lag);
+                health.report(
+                    &catalog
+                        .binlog_is_current()
+                        .then_some(())
+                        .ok_or("no instance is keeping up with it"),
+                );
+            }
+        });
+    }
+
+    async fn keep_following(self) {
+        let mut tries = Tries::default();
+        loop {
+            // An instance that can't reach Redis leaves the place to one that can.
+            if self.stores.redis.health.is_up() {
+                let Err(error) = self.follow(&mut tries).await;
+                if server_error(&error) == Some(CANNOT_RESUME) {
+                    tries.count = TRIES;
+                }
+                tracing::warn!(%error, "the binlog reader stopped");
+                metrics::counter!("stockade_binlog_restarts_total").increment(1);
+                metrics::gauge!("stockade_binlog_reader").set(0);
+            }
+            sleep(RETRY_AFTER).await;
+            while !self.stores.mysql.health.is_up() {
+                sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+
+    async fn follow(&self, tries: &mut Tries) -> anyhow::Result<Infallible> {
+        let mut control = self.source.control().await?;
+        while !control.take_place(&self.source.database).await? {}
+        metrics::gauge!("stockade_binlog_reader").set(1);
+
+        let (server, end) = (control.server().await?, control.end().await?);
+        let saved: Option<Vec<u8>> = self.stores.redis.get(&self.key()).await?;
+        let saved = saved.and_then(|saved| serde_json::from_slice::<Saved>(&saved).ok());
+        let saved = saved.filter(|saved| {
+            saved.server == server && saved.position <= end && tries.allow(&saved.position)
+        });
+        let (sender, reads) = mpsc::channel(READ_AHEAD);
+        let start = match saved {
+            Some(saved) => saved.position,
+            None => {
+                tracing::info!("no binlog position to resume from; dropping the product cache");
+                sender.try_send(Read {
+                    change: Change::unknown_rows(),
+                    end: end.clone(),
+                    committed: None,
+                })?;
+                end
+            }
+        };
+        sender.try_send(Read {
+            change: Change::default(),
+            end: start.clone(),
+            committed: Some(start.clone()),
+        })?;
+
+        let progress = watch::Sender::new(Progress::default());
+        tokio::select! {
+            stopped = self.read(start, sender) => stopped,
+            stopped = dispatch::run(&self.settler, reads, &progress) => stopped,
+            stopped = self.report(control, server, progress.subscribe()) => stopped,
+        }
+    }
+
+    async fn read(&self, start: Position, reads: mpsc::Sender<Read>) -> anyhow::Result<Infallible> {
+        let mut stream = self.source.stream(&start).await?;
+        let mut decoder = Decoder::new(self.source.database.clone(), start);
+        let (mut look_up_id, mut told) = (true, decoder.position.clone());
+        let mut committed = None;
+        loop {
+            if look_up_id {
+                decoder.id_column = self.id_column().await?;
+            }
+            // Progress through other tables' events is passed on only when the stream runs dry.
+            let event = match next_event(&mut stream).now_or_never() {
+                Some(event) => event,
+                None => {
+                    if told != decoder.position && !decoder.has_unreported_changes() {
+                        told = decoder.position.clone();
+                        reads
+                            .send(Read {
+                                change: Change::default(),
+                                end: told.clone(),
+                                committed: committed.take(),
+                            })
+                            .await?;
+                    }
+                    next_event(&mut stream).await
+                }
+            };
+            let step = decoder.feed(&event?, |table| stream.get_tme(table));
+            look_up_id = decoder.id_column.is_none() && step.change.everything;
+            if step.committed {
+                committed = Some(decoder.position.clone());
+            }
+            if !step.change.is_empty()
+                || told.file != decoder.position.file
+                || (step.committed && decoder.position.offset > told.offset + PROGRESS_BYTES)
+            {
+                told = decoder.position.clone();
+                reads
+                    .send(Read {
+                        change: step.change,
+                        end: told.clone(),
+                        committed: committed.take(),
+                    })
+                    .await?;
+            }
+        }
+    }
+
+    async fn id_column(&self) -> Result<Option<usize>, mysql::Error> {
+        let [rows] = self
+            .stores
+            .mysql
+            .session()
+            .run([sql![
+                "SELECT CAST(ordinal_position AS SIGNED) - 1 FROM information_schema.columns \
+             WHERE table_schema = DATABASE() AND table_name = 'products' AND column_name = 'id'"
+            ]])
+            .await?;
+        Ok(mysql::decode::<(i64,)>(&rows)?.pop().map(|(index,)| index as usize))
+    }
+
+    /// Asks where the log ends, and tells every instance when the reader has got that far.
+    async fn report(
+        &self,
+        mut control: Control,
+        server: String,
+        mut progress: watch::Receiver<Progress>,
+    ) -> anyhow::Result<Infallible> {
+        let mut ends = VecDeque::new();
+        loop {
+            let asked = Instant::now();
+            let end = control.end().await?;
+            let _ = tokio::time::timeout(
+                REPORT_EVERY,
+                progress.wait_for(|progress| progress.has_passed(&end)),
+            )
+            .await;
+            ends.truncate(READ_AHEAD);
+            ends.push_back((end, asked));
+
+            let progress = progress.borrow().clone();
+            let reached =
+                ends.drain(..ends.partition_point(|(end, _)| progress.has_passed(end))).next_back();
+            let (channel, message) = self.settler.catalog.binlog_announcement(
+                reached.as_ref().map_or(Duration::MAX, |(_, asked)| asked.elapsed()),
+            );
+            let mut call = PROGRESS.key(self.key());
+            call.arg((
+                json(&progress.settled.map(|position| Saved { server: server.clone(), position })),
+                channel,
+                if reached.is_some() { &message } else { "" },
+            ));
+            self.stores.redis.run::<()>(&call).await.context("can't save the position")?;
+            sleep(REPORT_EVERY).await;
+        }
+    }
+
+    fn key(&self) -> String {
+        self.stores.keys.key(Shard(0), "binlog", &[])
+    }
+}

@@ -1,0 +1,240 @@
+//! The cache's races, each forced into its order by a proxy. The binlog is off, so that only the
+//! guard under test can save the day.
+
+use crate::support::*;
+
+const LOAD: &str = "FROM products FORCE";
+/// Only the delete after a commit names a key of this kind.
+const DELETE_AFTER_COMMIT: &str = ":queued:";
+
+async fn shop_with_old_product() -> Shop {
+    let shop = Shop::new().await;
+    assert!(shop.command(&["migrate"]).status().await.unwrap().success());
+    shop.sql("INSERT INTO products (id, name) VALUES ('a', 'old')").await;
+    shop
+}
+
+fn delay(millis: u32) -> (&'static str, String) {
+    ("STOCKADE_DELETE_DELAY_MS", millis.to_string())
+}
+
+#[tokio::test]
+async fn a_stalled_fill_is_refused_however_long_it_stalls() {
+    for stall in ["past an update", "past the delayed delete", "past its lease"] {
+        let shop = shop_with_old_product().await;
+        let (proxy, through_proxy) = shop.mysql_proxy().await;
+        let delay = delay(if stall == "past an update" { 60_000 } else { 100 });
+        let slow = shop.start_with([no_binlog(), through_proxy, delay.clone()]).await;
+        let writer = shop.start_with([no_binlog(), delay]).await;
+
+        let mut load = proxy.trap(LOAD, Fate::HoldReply);
+        let read = slow.product("a").spawn();
+        load.sprung().await;
+        if stall == "past its lease" {
+            eventually(async || shop.redis.keys("*:product:a").await.is_empty()).await;
+            shop.sql("UPDATE products SET name = 'new'").await;
+        } else {
+            writer.put_product("a", "new").await.is(200);
+        }
+        if stall == "past the delayed delete" {
+            shop.outbox_drained().await;
+        }
+        drop(load);
+
+        assert_eq!(read.await.unwrap().unwrap().is(200)["name"], "old");
+        assert_eq!([slow.name("a").await, writer.name("a").await], ["new", "new"], "{stall}");
+        assert_eq!(slow.metric("stockade_product_fills_refused_total").await, 1.0);
+    }
+}
+
+#[tokio::test]
+async fn a_stalled_copy_from_redis_is_refused_in_memory() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.redis_proxy().await;
+    let slow = shop.start_with([no_binlog(), through_proxy, delay(60_000)]).await;
+    let writer = shop.start_with([no_binlog(), delay(60_000)]).await;
+    writer.cached("a").await;
+
+    let mut copy = proxy.trap(":product:a", Fate::HoldReply);
+    let read = slow.product("a").spawn();
+    copy.sprung().await;
+    // Pushes come on a link of their own: one for each of the write's two deletes.
+    let before = slow.metric("stockade_product_pushes_total").await;
+    writer.put_product("a", "new").await.is(200);
+    eventually(async || slow.metric("stockade_product_pushes_total").await >= before + 2.0).await;
+    drop(copy);
+    read.await.unwrap().unwrap().is(200);
+    assert_eq!(slow.name("a").await, "new");
+}
+
+#[tokio::test]
+async fn a_read_never_joins_a_load_that_began_before_a_write() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let api = shop.start_with([no_binlog(), through_proxy]).await;
+    let mut load = proxy.trap(LOAD, Fate::HoldReply);
+    let first = api.product("a").spawn();
+    load.sprung().await;
+    api.put_product("a", "new").await.is(200);
+    assert_eq!(api.name("a").await, "new");
+    assert!(!first.is_finished());
+}
+
+#[tokio::test]
+async fn a_read_between_the_first_delete_and_the_commit_is_not_left_cached() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let api = shop.start_with([no_binlog(), through_proxy, delay(60_000)]).await;
+    let mut commit = proxy.trap("INSERT INTO product_outbox", Fate::HoldRequest);
+    let write = api.put_product("a", "new").spawn();
+    commit.sprung().await;
+    assert_eq!(api.cached("a").await, "old");
+    drop(commit);
+    write.await.unwrap().unwrap().is(200);
+    assert_eq!(api.name("a").await, "new");
+}
+
+#[tokio::test]
+async fn a_fill_that_fails_gives_its_lease_up_at_once() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let api = shop.start_with([no_binlog(), through_proxy]).await;
+    let _lost = proxy.trap(LOAD, Fate::LoseRequest);
+    api.product("a").await.problem(503, "database_unavailable");
+    for key in shop.redis.keys("*:product:a").await {
+        assert!(!shop.redis.run::<bool>(&["HEXISTS", &key, "lease"]).await);
+    }
+    assert_eq!(api.product("a").await.layer(), "fwd=miss");
+}
+
+#[tokio::test]
+async fn a_redis_that_was_cut_off_during_a_write_is_not_believed() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.redis_proxy().await;
+    let (mysql, through_mysql) = shop.mysql_proxy().await;
+    let settings = [no_binlog(), through_proxy, through_mysql];
+    let (writer, other) =
+        (shop.start_with(settings.clone()).await, shop.start_with(settings).await);
+    tokio::join!(writer.cached("a"), other.cached("a"));
+
+    proxy.cut(true);
+    writer.put_product("a", "new").await.is(200);
+    assert_eq!(writer.name("a").await, "new");
+    assert!(writer.metric("stockade_product_delete_failures_total").await >= 4.0);
+    eventually(async || other.name("a").await == "new").await;
+
+    // Redis is back with the old value, and nobody has got to the outbox yet.
+    let mut polls = [0, 1].map(|_| mysql.trap("FROM product_outbox", Fate::HoldRequest));
+    for poll in &mut polls {
+        poll.sprung().await;
+    }
+    proxy.cut(false);
+    for api in [&writer, &other] {
+        eventually(async || api.degraded().await == json!([])).await;
+        for _ in 0..50 {
+            assert_eq!(api.name("a").await, "new");
+        }
+    }
+    drop(polls);
+    assert_eq!([writer.cached("a").await, other.cached("a").await], ["new", "new"]);
+}
+
+#[tokio::test]
+async fn a_redis_back_from_an_old_snapshot_is_not_believed() {
+    let mut shop = shop_with_old_product().await;
+    let api = shop.start_with([no_binlog()]).await;
+    api.cached("a").await;
+    shop.redis.run::<()>(&["SAVE"]).await;
+    api.put_product("a", "new").await.is(200);
+    shop.outbox_drained().await;
+    shop.redis.restart().await;
+    assert_eq!(shop.redis.keys("*:product:a").await.len(), 1);
+    assert_eq!(api.cached("a").await, "new");
+}
+
+#[tokio::test]
+async fn a_crash_between_the_commit_and_the_delete_loses_no_invalidation() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let (redis, through_redis) = shop.redis_proxy().await;
+    let mut doomed = shop.start_with([no_binlog(), through_proxy, through_redis]).await;
+    let other = shop.start_with([no_binlog()]).await;
+
+    let mut commit = proxy.trap("INSERT INTO product_outbox", Fate::HoldRequest);
+    let _write = doomed.put_product("a", "new").spawn();
+    commit.sprung().await;
+    assert_eq!(other.cached("a").await, "old");
+    let mut delete = redis.trap(DELETE_AFTER_COMMIT, Fate::LoseRequest);
+    drop(commit);
+    delete.sprung().await;
+    doomed.kill().await;
+    eventually(async || other.name("a").await == "new").await;
+    shop.outbox_drained().await;
+}
+
+/// Writes a product, and plants a stale entry that only the delayed delete can remove.
+async fn plant_after_write(shop: &Shop, api: &Client) -> String {
+    api.put_product("a", "written").await.is(200);
+    assert_eq!(api.cached("a").await, "written");
+    shop.sql("UPDATE products SET name = 'new'").await;
+    let stream = shop.redis.keys("*:deletes").await.remove(0);
+    eventually(async || {
+        shop.redis.run::<Vec<redis::Value>>(&["XINFO", "GROUPS", &stream]).await.len() == 1
+    })
+    .await;
+    stream
+}
+
+#[tokio::test]
+async fn a_dead_consumers_delayed_delete_is_reclaimed() {
+    let shop = shop_with_old_product().await;
+    let mut doomed = shop.start_with([no_binlog(), delay(3_000)]).await;
+    plant_after_write(&shop, &doomed).await;
+    doomed.kill().await;
+
+    let heir = shop.start_with([no_binlog(), delay(3_000)]).await;
+    eventually(async || heir.name("a").await == "new").await;
+    assert_eq!(heir.metric("stockade_product_deletes_reclaimed_total").await, 1.0);
+    shop.outbox_drained().await;
+}
+
+#[tokio::test]
+async fn a_deleted_stream_or_group_loses_no_delayed_delete() {
+    for command in [&["DEL"][..], &["XGROUP", "DESTROY"]] {
+        let shop = shop_with_old_product().await;
+        let mut doomed = shop.start_with([no_binlog(), delay(2_000)]).await;
+        let stream = plant_after_write(&shop, &doomed).await;
+        doomed.kill().await;
+        shop.redis.run::<()>(&[command, &[&stream, "deleters"]].concat()).await;
+
+        let heir = shop.start_with([no_binlog(), delay(100)]).await;
+        eventually(async || heir.name("a").await == "new").await;
+        shop.outbox_drained().await;
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_hears_no_pushes_stops_trusting_its_copies() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.redis_proxy().await;
+    let (deaf, writer) =
+        (shop.start_with([no_binlog(), through_proxy]).await, shop.start_with([no_binlog()]).await);
+    deaf.cached("a").await;
+    proxy.silence();
+    writer.put_product("a", "new").await.is(200);
+    eventually(async || deaf.name("a").await == "new").await;
+    assert_eq!(deaf.cached("a").await, "new");
+}
+
+#[tokio::test]
+async fn without_mysql_what_is_cached_is_still_served() {
+    let shop = shop_with_old_product().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let api = shop.start_with([through_proxy]).await;
+    api.cached("a").await;
+    proxy.cut(true);
+    eventually(async || api.degraded().await.as_array().unwrap().contains(&json!("binlog"))).await;
+    assert_eq!(api.name("a").await, "old");
+    api.product("cold").await.problem(503, "database_unavailable");
+    api.put_product("a", "new").await.problem(503, "database_unavailable");
+}
