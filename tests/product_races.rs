@@ -238,3 +238,17 @@ async fn without_mysql_what_is_cached_is_still_served() {
     api.product("cold").await.problem(503, "database_unavailable");
     api.put_product("a", "new").await.problem(503, "database_unavailable");
 }
+
+#[tokio::test]
+async fn a_full_redis_keeps_no_lease_and_holds_up_no_delete() {
+    let shop = shop_with_old_product().await;
+    let api = shop.start_with([no_binlog()]).await;
+    api.cached("a").await;
+    shop.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
+    api.put_product("a", "new").await.is(200);
+    assert_eq!(api.name("a").await, "new");
+    for key in shop.redis.keys("*:product:a").await {
+        assert!(!shop.redis.run::<bool>(&["HEXISTS", &key, "lease"]).await);
+    }
+    shop.outbox_drained().await;
+}

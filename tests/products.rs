@@ -28,6 +28,7 @@ async fn a_product_is_created_edited_and_deleted() {
         ("currency", json!("eur")),
         ("price_minor", json!(-1)),
         ("colour", json!(1)),
+        ("descripton", json!(null)),
         ("attributes", deep),
     ] {
         assert_eq!(

@@ -20,6 +20,8 @@ for i = 1, (#KEYS - 1) / 2 do
   end
 end
 if #deleted > 0 then
+  -- Here too, since a full Redis would refuse it in a script that hasn't deleted first.
+  redis.pcall('XGROUP', 'CREATE', KEYS[1], 'deleters', '0')
   redis.call('PUBLISH', ARGV[1], table.concat(message, '\n'))
 end
 return deleted

@@ -153,7 +153,7 @@ async fn page(state: &Shared, query: &Query<'_>) -> Result<(Vec<u8>, Layer), Pro
     let cursor = const_hex::decode(query.one::<String>("cursor")?.unwrap_or_default()).ok();
     let after = cursor.and_then(|bytes| String::from_utf8(bytes).ok());
     let after = after.ok_or_else(|| Problem::invalid("cursor", "must be a page's next_cursor"))?;
-    let (products, more) = state.service.catalog.page(&Id::trusted(&after), query.limit()?).await?;
+    let (products, more) = state.service.catalog.page(Id::trusted(&after), query.limit()?).await?;
     let next_cursor =
         products.last().filter(|_| more).map(|(id, _)| const_hex::encode(id.as_str()));
     let list =

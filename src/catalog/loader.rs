@@ -159,7 +159,12 @@ impl Loader {
         let now = Instant::now();
         let fills: Vec<_> =
             wants.iter().zip(loads).map(|(want, loaded)| (&want.id, loaded.as_ref())).collect();
-        let stored = self.shared.cache.fill(shard, &fills, lease).await.unwrap_or_default();
+        let Ok(stored) = self.shared.cache.fill(shard, &fills, lease).await else {
+            // A Redis that is too full for the products still lets their leases go.
+            let nothing: Vec<_> = wants.iter().map(|want| (&want.id, None)).collect();
+            let _ = self.shared.cache.fill(shard, &nothing, lease).await;
+            return;
+        };
         for ((want, loaded), ttl) in wants.iter().zip(loads).zip(stored) {
             if let (Some(loaded), Some(ttl)) = (loaded, ttl) {
                 self.shared.memory.put(&want.id, want.ticket, loaded.document.clone(), now + ttl);
@@ -171,7 +176,8 @@ impl Loader {
     async fn without_mysql(&self, shard: Shard, wants: Vec<Want>, why: Unavailable) {
         let Shared { cache, memory, .. } = &*self.shared;
         let mut in_redis = Vec::new().into_iter();
-        let unreachable = why == Unavailable::Database;
+        // One failed statement is not MySQL being down.
+        let unreachable = why == Unavailable::Database && !cache.stores.mysql.answers().await;
         if unreachable {
             let ids: Vec<_> = wants.iter().map(|want| &want.id).collect();
             in_redis = cache.read(shard, &ids, None).await.unwrap_or_default().into_iter();

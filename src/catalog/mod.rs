@@ -38,7 +38,7 @@ use crate::config::CacheConfig;
 use crate::limits::PAGE_BYTES;
 use crate::store::batch::{self, Batcher};
 use crate::store::sql::sql;
-use crate::store::{Stores, Unavailable};
+use crate::store::{Stores, Unavailable, mysql};
 use crate::value::Id;
 
 /// What the parts of the catalog share.
@@ -116,22 +116,35 @@ impl Catalog {
     /// Products after `after` in id order, straight from MySQL, and whether there may be more.
     pub async fn page(
         &self,
-        after: &Id,
+        mut after: Id,
         limit: i64,
     ) -> Result<(Vec<(Id, Document)>, bool), Unavailable> {
-        let select =
-            sql![Product::select_all(), table::in_order_after(after), " LIMIT ", limit + 1];
-        let (mut page, mut bytes, mut more) = (Vec::new(), 0, false);
-        let keep = |product: Product| {
-            more |= page.len() as i64 == limit || bytes > PAGE_BYTES;
-            if !more {
+        // A few at a time, since they may be large.
+        const CHUNK: i64 = 50;
+        let mut session = self.shared.cache.stores.mysql.session();
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        loop {
+            let wanted = CHUNK.min(limit + 1 - page.len() as i64);
+            let [rows] = session
+                .run([sql![
+                    Product::select_all(),
+                    table::in_order_after(&after),
+                    " LIMIT ",
+                    wanted
+                ]])
+                .await?;
+            for product in mysql::decode::<Product>(&rows)? {
+                if page.len() as i64 == limit || bytes > PAGE_BYTES {
+                    return Ok((page, true));
+                }
                 let document = Document::from(&product);
-                bytes += document.json.len();
+                (bytes, after) = (bytes + document.json.len(), product.id.clone());
                 page.push((product.id, document));
             }
-        };
-        self.shared.cache.stores.mysql.session().scan(select, keep).await?;
-        Ok((page, more))
+            if (rows.len() as i64) < wanted {
+                return Ok((page, false));
+            }
+        }
     }
 
     /// Drops the given products from every layer, or with `None` all of them.

@@ -183,6 +183,10 @@ impl Write {
 fn patched(current: &Document, patch: &Value) -> Result<Content, Invalid> {
     let mut product: Value = from_json(&current.json)?;
     json_patch::merge(&mut product, patch);
+    // A null stays, so that a mistyped field is refused by name rather than removed unnoticed.
+    for (field, _) in patch.as_object().into_iter().flatten().filter(|(_, value)| value.is_null()) {
+        product[field] = Value::Null;
+    }
     let json = product.to_string();
     if json.len() > BODY_BYTES {
         return Err(Invalid::new(

@@ -32,6 +32,10 @@ const RETRY_AFTER: Duration = Duration::from_millis(300);
 const READ_AHEAD: usize = 256;
 /// Under a flood of other tables' events, progress is passed on this often.
 const PROGRESS_BYTES: u64 = 1 << 20;
+/// After this much of other tables' events in one go, the reader lets the next ones pile up for a
+/// moment. Otherwise it would wake for each ledger commit, just when the ledger needs the thread.
+const FLOOD_BYTES: u64 = 8 << 10;
+const FLOOD_PAUSE: Duration = Duration::from_millis(20);
 /// The log is purged, or the position isn't one.
 const CANNOT_RESUME: u16 = 1236;
 
@@ -164,6 +168,7 @@ impl Binlog {
                 Some(event) => event,
                 None => {
                     if told != decoder.position && !decoder.has_unreported_changes() {
+                        let flood = decoder.position.offset > told.offset + FLOOD_BYTES;
                         told = decoder.position.clone();
                         reads
                             .send(Read {
@@ -172,6 +177,9 @@ impl Binlog {
                                 committed: committed.take(),
                             })
                             .await?;
+                        if flood {
+                            sleep(FLOOD_PAUSE).await;
+                        }
                     }
                     next_event(&mut stream).await
                 }
@@ -198,10 +206,13 @@ impl Binlog {
     }
 
     async fn id_column(&self) -> Result<Option<usize>, mysql::Error> {
-        let [rows] = self
-            .stores
-            .mysql
-            .session()
+        // A statement's event comes before its effect shows. Opening the table waits for that.
+        let mut session = self.stores.mysql.session();
+        match session.run([sql!["SELECT 1 FROM products LIMIT 0"]]).await {
+            Err(error) if error.cause() == mysql::Cause::Statement => return Ok(None),
+            opened => opened?,
+        };
+        let [rows] = session
             .run([sql![
                 "SELECT CAST(ordinal_position AS SIGNED) - 1 FROM information_schema.columns \
              WHERE table_schema = DATABASE() AND table_name = 'products' AND column_name = 'id'"

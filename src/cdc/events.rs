@@ -157,7 +157,10 @@ impl Decoder {
                 );
                 false
             }
-            Err(_) => bail!("an event of type {raw} can't be read"),
+            Err(_) => {
+                self.id_column = None;
+                bail!("an event of type {raw} can't be read")
+            }
         };
         if committed && let Some(end) = self.payload_end.take() {
             self.position.offset = end;

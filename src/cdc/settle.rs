@@ -18,6 +18,7 @@ use crate::store::sql::{List, Sql, sql};
 use crate::value::Id;
 
 const PATIENCE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const PAGE_ROWS: i64 = 2_000;
 const WAITING_CONNECTIONS: usize = 4;
 
@@ -36,12 +37,7 @@ impl Settler {
     /// One try, which says whether the change could be seen. It invalidates either way, since the
     /// lock may by now be a later transaction's.
     pub async fn attempt(&self, change: &Change) -> anyhow::Result<bool> {
-        let rows = sql![
-            "SELECT 1 FROM products WHERE id IN (",
-            List(&change.witnesses),
-            ") LOCK IN SHARE MODE"
-        ];
-        let seen = self.lock(rows).await?.is_some()
+        let seen = self.lock_witnesses(change).await?
             && (!change.any_row || self.lock_page(&mut Id::trusted("")).await? == Some(true));
         self.catalog.invalidate(change.products()).await?;
         Ok(seen)
@@ -49,21 +45,34 @@ impl Settler {
 
     /// Tries until the change can be seen, taking turns at a few connections.
     pub async fn wait(&self, change: &Change) -> anyhow::Result<()> {
-        let (mut after, mut more) = (Id::trusted(""), change.any_row);
-        while more {
-            let _turn = self.turns.acquire().await;
-            match self.lock_page(&mut after).await? {
-                Some(last) => more = !last,
-                None => self.catalog.invalidate(None).await?,
-            }
-        }
-        let rest = Change { any_row: false, ..change.clone() };
+        let (mut after, mut unlocked_rows) = (Id::trusted(""), change.any_row);
+        let mut pause = PATIENCE;
         loop {
-            let _turn = self.turns.acquire().await;
-            if self.attempt(&rest).await? {
+            let turn = self.turns.acquire().await;
+            while unlocked_rows && let Some(last) = self.lock_page(&mut after).await? {
+                unlocked_rows = !last;
+            }
+            let seen = !unlocked_rows && self.lock_witnesses(change).await?;
+            drop(turn);
+            self.catalog.invalidate(change.products()).await?;
+            if seen {
                 return Ok(());
             }
+            // One long lock must not keep emptying the whole cache.
+            if change.everything {
+                tokio::time::sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
         }
+    }
+
+    async fn lock_witnesses(&self, change: &Change) -> Result<bool, mysql::Error> {
+        let rows = sql![
+            "SELECT 1 FROM products FORCE INDEX (PRIMARY) WHERE id IN (",
+            List(&change.witnesses),
+            ") LOCK IN SHARE MODE"
+        ];
+        Ok(self.lock(rows).await?.is_some())
     }
 
     /// Locks the next rows and moves `after` past them. Says whether they were the last.

@@ -1,12 +1,12 @@
 //! The way of a batch: through the gate, then to the ledger or to a read that takes no lock.
 
 use foldhash::HashSet;
-use tokio::sync::mpsc;
 
 use super::Job;
 use super::books::Books;
 use super::gate::Gate;
-use super::lanes::Lanes;
+use super::lanes::{Lane, Lanes};
+use super::ledger::Ledger;
 use super::model::{Level, Reservation};
 use super::request::{Cart, Outcome, Request};
 use super::rules;
@@ -16,25 +16,23 @@ use crate::store::{Stores, Unavailable};
 
 pub async fn run(stores: Stores, mut batches: Batches<Request, Outcome>) {
     let gate = Gate(stores.clone());
-    let mut session = stores.mysql.session();
+    let lanes = Lanes::new(&stores);
+    let mut ledger = Ledger::new(&stores, Lane::Main);
     let [admitted, refused] = ["admitted", "refused"]
         .map(|verdict| metrics::counter!("stockade_gate_requests_total", "verdict" => verdict));
-    // The ledger runs by itself, so the next batch passes the gate while this one commits.
-    let (to_ledger, screened) = mpsc::unbounded_channel();
-    stores.tasks.spawn(Lanes::new(&stores).run_main(screened));
 
-    while let Some(mut jobs) = batches.next().await {
+    while let Some(mut jobs) = ledger.session.idle(batches.next()).await {
         let mut grants = gate.take(jobs.iter().filter_map(cart)).await;
         let doubtful: Vec<Job> =
             jobs.extract_if(.., |job| cart(job).is_some_and(|cart| !grants.admit(cart))).collect();
         admitted.increment(jobs.iter().filter_map(cart).count() as u64);
         refused.increment(doubtful.len() as u64);
 
-        let pass_on = |jobs: Vec<Job>| jobs.into_iter().for_each(|job| drop(to_ledger.send(job)));
-        pass_on(jobs);
         if !doubtful.is_empty() {
-            pass_on(check(&mut session, &gate, doubtful).await);
+            jobs.extend(check(&mut ledger.session, &gate, doubtful).await);
         }
+        let blocked = ledger.run(lanes.divert_known(jobs)).await;
+        lanes.divert(&Lane::Main, blocked);
     }
 }
 

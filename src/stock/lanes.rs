@@ -5,13 +5,13 @@
 //! A row that is locked for longer gets a lane of its own, which holds nothing while it waits.
 
 use std::collections::VecDeque;
-use std::iter::{from_fn, once};
+use std::iter::from_fn;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 
 use super::Job;
 use super::ledger::Ledger;
@@ -87,18 +87,8 @@ impl Lanes {
         Self { stores: stores.clone(), state: Arc::default(), turns }
     }
 
-    /// Runs the main lane, until its queue is closed and empty.
-    pub async fn run_main(self, mut queue: mpsc::UnboundedReceiver<Job>) {
-        let mut ledger = Ledger::new(&self.stores, Lane::Main);
-        while let Some(first) = ledger.session.idle(queue.recv()).await {
-            let jobs = take_batch(once(first).chain(from_fn(|| queue.try_recv().ok())));
-            let blocked = ledger.run(self.divert_known(jobs)).await;
-            self.divert(&Lane::Main, blocked);
-        }
-    }
-
     /// Sends aside the jobs that name a level lately found locked, and returns the others.
-    fn divert_known(&self, jobs: Vec<Job>) -> Vec<Job> {
+    pub fn divert_known(&self, jobs: Vec<Job>) -> Vec<Job> {
         let mut state = self.state.lock();
         state.contended_since.retain(|_, since| since.elapsed() < CONTENDED_FOR);
         if state.contended_since.is_empty() {
@@ -117,7 +107,7 @@ impl Lanes {
         free
     }
 
-    fn divert(&self, from: &Lane, blocked: Vec<(Job, Blocked)>) {
+    pub fn divert(&self, from: &Lane, blocked: Vec<(Job, Blocked)>) {
         let mut state = self.state.lock();
         for (job, why) in blocked {
             let lane = match (why, from) {

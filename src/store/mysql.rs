@@ -151,6 +151,10 @@ impl MySql {
         });
     }
 
+    pub async fn answers(&self) -> bool {
+        self.session().run([sql!["DO 1"]]).await.is_ok()
+    }
+
     pub fn database(&self) -> String {
         self.pool.connect_options().get_database().unwrap_or_default().into()
     }
