@@ -38,7 +38,10 @@ pub struct Source {
 }
 
 /// A connection for asking where the log ends. The reader's also holds its lock.
-pub struct Control(Conn);
+pub struct Control {
+    connection: Conn,
+    is_mariadb: bool,
+}
 
 impl Source {
     /// `url` is the replication account's, which may be the service's own.
@@ -91,7 +94,8 @@ impl Source {
     }
 
     pub async fn control(&self) -> anyhow::Result<Control> {
-        let mut control = Control(self.connect().await?);
+        let mut control = Control { connection: self.connect().await?, is_mariadb: false };
+        control.is_mariadb = control.value("SELECT VERSION()").await?.contains("MariaDB");
         // So that a reader that freezes loses its place.
         control.row("SET wait_timeout = 3").await?;
         Ok(control)
@@ -163,7 +167,7 @@ pub fn server_error(error: &anyhow::Error) -> Option<u16> {
 
 impl Control {
     async fn row(&mut self, query: &str) -> anyhow::Result<Option<Row>> {
-        Ok(timeout(DEADLINE, self.0.query_first(query)).await??)
+        Ok(timeout(DEADLINE, self.connection.query_first(query)).await??)
     }
 
     async fn value(&mut self, query: &str) -> anyhow::Result<String> {
@@ -171,10 +175,6 @@ impl Control {
             .await?
             .and_then(|row| row.get_opt(0)?.ok())
             .with_context(|| format!("no answer to {query}"))
-    }
-
-    fn is_mariadb(&self) -> bool {
-        !matches!(self.0.server_version(), (8 | 9, ..))
     }
 
     /// Waits a second for the reader's place, which is then held until this is dropped.
@@ -186,12 +186,12 @@ impl Control {
     /// A position means nothing on another server.
     pub async fn server(&mut self) -> anyhow::Result<String> {
         let unique =
-            if self.is_mariadb() { "@@hostname, @@port, @@datadir" } else { "@@server_uuid" };
+            if self.is_mariadb { "@@hostname, @@port, @@datadir" } else { "@@server_uuid" };
         self.value(&format!("SELECT CONCAT_WS(' ', @@server_id, {unique})")).await
     }
 
     async fn status(&mut self) -> anyhow::Result<Row> {
-        let renamed = !self.is_mariadb() && self.0.server_version() >= (8, 2, 0);
+        let renamed = !self.is_mariadb && self.connection.server_version() >= (8, 2, 0);
         match self
             .row(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })
             .await?

@@ -191,7 +191,7 @@ async fn migrate(connection: &mut MySqlConnection) -> anyhow::Result<()> {
     }
     // Instances that start together take turns. MariaDB doesn't honour the wait that sqlx asks for.
     connection
-        .execute("DO GET_LOCK(SHA1(CONCAT('stockade migrations ', DATABASE())), 3600)")
+        .execute("DO GET_LOCK(SHA2(CONCAT('stockade migrations ', DATABASE()), 256), 3600)")
         .await?;
     migrator.run(connection).await.map_err(|error| anyhow!("can't migrate the database: {error}"))
 }
