@@ -170,6 +170,8 @@ async fn while_nobody_reads_the_log_the_cache_is_not_believed() {
     let api = shop.start_with([("STOCKADE_BINLOG", through_proxy)]).await;
     two_products(&shop, &api).await;
     proxy.cut(true);
+    eventually(async || api.metric("stockade_binlog_restarts_total").await > 0.0).await;
+    assert_eq!(api.cached("a").await, "old");
     shop.sql("UPDATE products SET name = 'new'").await;
     eventually(async || api.name("a").await == "new").await;
     eventually(async || api.degraded().await == json!(["binlog"])).await;

@@ -87,7 +87,12 @@ async fn a_redis_back_from_an_old_snapshot_counts_nothing_twice() {
     let mut shop = Shop::new().await;
     let apis = shop.start_two().await;
     under_load(&clients(&apis), async |calls| {
+        // The snapshot has entries that MySQL gets afterwards, an unkeyed one among them.
+        let stalled = stall_flushes(&shop).await;
+        apis[0].add("unkeyed", 1).await.is(200);
         shop.redis.run::<()>(&["SAVE"]).await;
+        drop(stalled);
+        eventually(async || apis[0].count("counters/unkeyed").await == [1, 1]).await;
         more_traffic(calls).await;
         shop.redis.kill().await;
         more_traffic(calls).await;
@@ -95,6 +100,10 @@ async fn a_redis_back_from_an_old_snapshot_counts_nothing_twice() {
         eventually(async || apis[1].degraded().await == json!([])).await;
     })
     .await;
+    for journal in shop.redis.keys("*:journal").await {
+        eventually(async || shop.redis.run::<i64>(&["XLEN", &journal]).await == 0).await;
+    }
+    assert_eq!(apis[0].count("counters/unkeyed").await, [1, 1]);
     shop.audit().await;
 }
 
@@ -233,12 +242,13 @@ async fn a_count_that_is_only_read_recovers_from_an_old_snapshot() {
 #[tokio::test]
 async fn sigterm_flushes_before_it_exits() {
     let shop = Shop::new().await;
-    let mut api = shop.start().await;
-    let stalled = stall_flushes(&shop).await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let mut api = shop.start_with([through_proxy]).await;
+    // The regular flush never gets through, so only the last one can store this.
+    let mut regular = proxy.trap("FROM counter_flushes", Fate::HoldRequest);
     api.add("a", 5).await.is(200);
+    regular.sprung().await;
     api.signal("TERM");
-    eventually(async || api.log().contains("draining")).await;
-    drop(stalled);
     assert!(api.exited().await.success());
     assert_eq!(shop.number("SELECT count FROM counts").await, 5);
 }

@@ -179,7 +179,11 @@ async fn plant_after_write(shop: &Shop, api: &Client) -> String {
     shop.sql("UPDATE products SET name = 'new'").await;
     let stream = shop.redis.keys("*:deletes").await.remove(0);
     eventually(async || {
-        shop.redis.run::<Vec<redis::Value>>(&["XINFO", "GROUPS", &stream]).await.len() == 1
+        shop.redis
+            .run::<Vec<redis::Value>>(&["XPENDING", &stream, "deleters", "-", "+", "1"])
+            .await
+            .len()
+            == 1
     })
     .await;
     stream
