@@ -187,7 +187,7 @@ impl Loader {
             match (in_redis.next().and_then(|lookup| lookup.hit), in_memory) {
                 (Some((document, _)), _) => want.answer(document.as_ref(), Layer::Redis),
                 (None, Some(document)) => want.answer(document.as_ref(), Layer::Memory),
-                (None, None) => want.jobs.into_iter().for_each(|job| job.answer(Err(why))),
+                (None, None) => batch::fail(want.jobs, why),
             }
         }
     }

@@ -12,7 +12,7 @@ use super::model::Product;
 use super::outbox::{self, Owed};
 use super::write::{Outcome, Write, Written};
 use super::{Shared, table};
-use crate::store::batch::{self, Batches, Record, shed_overdue};
+use crate::store::batch::{self, Batches, Record, fail, shed_overdue};
 use crate::store::mysql::{self, Cause, Session};
 use crate::store::sql::{NOW, sql};
 use crate::store::{Unavailable, retries};
@@ -62,10 +62,6 @@ async fn one_by_one(shared: Arc<Shared>, turns: Arc<Semaphore>, jobs: Vec<Job>) 
             }
         }
     }
-}
-
-fn fail(jobs: Vec<Job>, why: Unavailable) {
-    jobs.into_iter().for_each(|job| job.answer(Err(why)));
 }
 
 /// Has the jobs answered, or returns them if they certainly changed nothing.

@@ -10,7 +10,7 @@ use super::live::Live;
 use super::model::{Action, Counted, Entry, Outcome, Refusal, Request};
 use super::tables::{self, Flushes, Wanted};
 use super::tally::Tally;
-use crate::store::batch::Batches;
+use crate::store::batch::{Batches, fail};
 use crate::store::keys::{SHARDS, Shard};
 use crate::store::mysql::{self, Session};
 use crate::store::{Stores, Unavailable};
@@ -56,7 +56,7 @@ impl Intake {
             let writes =
                 slots.iter().any(|slot| !matches!(slot.request.action, Action::Read { .. }));
             if writes && !self.flusher.has_room().await {
-                jobs.into_iter().for_each(|job| job.answer(Err(Unavailable::Backlog)));
+                fail(jobs, Unavailable::Backlog);
                 continue;
             }
             self.decide(&mut slots).await;

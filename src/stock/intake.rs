@@ -10,9 +10,9 @@ use super::ledger::Ledger;
 use super::model::{Level, Reservation};
 use super::request::{Cart, Outcome, Request};
 use super::rules;
-use crate::store::batch::{Batches, Record};
+use crate::store::Stores;
+use crate::store::batch::{Batches, Record, fail};
 use crate::store::mysql::{self, Session};
-use crate::store::{Stores, Unavailable};
 
 pub async fn run(stores: Stores, mut batches: Batches<Request, Outcome>) {
     let gate = Gate(stores.clone());
@@ -49,8 +49,7 @@ async fn check(session: &mut Session, gate: &Gate, jobs: Vec<Job>) -> Vec<Job> {
     let books = match read(session, &jobs).await {
         Ok(books) => books,
         Err(error) => {
-            let why = Unavailable::from(error);
-            jobs.into_iter().for_each(|job| job.answer(Err(why)));
+            fail(jobs, error.into());
             return Vec::new();
         }
     };

@@ -12,7 +12,7 @@ use super::lanes::{Blocked, Lane, Row};
 use super::locking::{Locked, Wait, lock};
 use super::request::{Outcome, Request};
 use super::{rules, tables};
-use crate::store::batch::shed_overdue;
+use crate::store::batch::{fail, shed_overdue};
 use crate::store::mysql::{self, Cause, Session};
 use crate::store::sql::sql;
 use crate::store::{Stores, Unavailable, retries};
@@ -72,8 +72,7 @@ impl Ledger {
                     parts.extend([second_half, jobs]);
                 }
                 Err(error) => {
-                    let why = Unavailable::from(error);
-                    jobs.into_iter().for_each(|job| job.answer(Err(why)));
+                    fail(jobs, error.into());
                 }
             }
         }

@@ -36,11 +36,15 @@ impl<Q, A> Job<Q, A> {
     }
 }
 
+pub fn fail<Q, A>(jobs: impl IntoIterator<Item = Job<Q, A>>, why: Unavailable) {
+    jobs.into_iter().for_each(|job| job.answer(Err(why)));
+}
+
 /// Turns away the jobs that have waited too long.
 pub fn shed_overdue<Q, A>(jobs: &mut Vec<Job<Q, A>>, why: Unavailable) {
     let now = Instant::now();
     let overdue = jobs.extract_if(.., |job| now - job.queued_at > QUEUE_WAIT);
-    overdue.for_each(|job| job.answer(Err(why)));
+    fail(overdue, why);
 }
 
 /// The callers' end of a queue.
