@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::servers::signal;
 use super::{Client, Value};
+use stockade_lab::harness::signal;
 
 pub struct Instance {
     pub client: Client,

@@ -2,18 +2,13 @@
 
 mod client;
 mod instance;
-mod proxy;
-mod servers;
-
-use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
+pub use stockade_lab::harness::{Fate, MySqlServer, Proxy, RedisServer, eventually};
 
 pub use self::client::{Client, KEY, READ_KEY, Reply, insist};
 pub use self::instance::Instance;
-pub use self::proxy::{Fate, Proxy};
-pub use self::servers::{MySqlServer, RedisServer};
 
 pub struct Shop {
     /// The MySQL server's URL, without a database.
@@ -114,19 +109,6 @@ impl Shop {
 /// For tests of what must hold without the binlog's help.
 pub fn no_binlog() -> (&'static str, String) {
     ("STOCKADE_BINLOG", "off".into())
-}
-
-/// Waits for a condition, and says how long that took.
-#[track_caller]
-pub fn eventually(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = Duration> {
-    let (caller, started) = (std::panic::Location::caller(), Instant::now());
-    async move {
-        while !condition().await {
-            assert!(started.elapsed() < Duration::from_secs(40), "{caller}: never happened");
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        started.elapsed()
-    }
 }
 
 /// Runs `count` things at once.

@@ -14,7 +14,7 @@ use super::report::Target::{self, AtLeast, AtMost};
 use super::rig::Contender::Stockade;
 use super::rig::{EMPTY, Load, MULTIPLEXED, POOLED, Rig, quantile};
 use super::server::Server;
-use crate::baselines::products::PRODUCT;
+use stockade_lab::baselines::products::PRODUCT;
 
 const COUNT: u32 = 100_000;
 const POOLED_CACHE: &str = "Pooled Redis cache-aside";

@@ -8,8 +8,22 @@ mod rig;
 mod server;
 mod stock;
 
+use clap::Parser;
+use stockade_lab::baselines;
+
 use self::report::Report;
 use self::rig::Rig;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+enum Command {
+    /// Measure Stockade beside the baselines
+    Bench(Options),
+    /// Serve one baseline recipe
+    Baseline(baselines::Options),
+}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +43,15 @@ pub struct Options {
     redis: String,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
+#[actix_web::main]
+async fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Bench(options) => run(options).await,
+        Command::Baseline(options) => baselines::serve(options).await,
+    }
+}
+
+async fn run(options: Options) -> anyhow::Result<()> {
     let mut report = Report::default();
     macro_rules! benchmarks {
         ($($area:ident::$name:ident),* $(,)?) => {$(

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use super::Options;
 use super::server::{KEY, Server};
-use crate::baselines::{Recipe, SCHEMA};
+use stockade_lab::baselines::{Recipe, SCHEMA};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
@@ -145,7 +145,7 @@ impl<'o> Rig<'o> {
             Contender::Stockade => ("stockade", ["serve", "--binlog=on"], "stockade"),
             Contender::WithoutBinlog => ("stockade", ["serve", "--binlog=off"], "no binlog"),
             Contender::Baseline(recipe) => {
-                ("stockade-lab", ["baseline", recipe.into()], recipe.into())
+                ("stockade-bench", ["baseline", recipe.into()], recipe.into())
             }
         };
         Server::start(contender, name, self.command(program)?.args(arguments)).await
