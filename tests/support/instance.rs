@@ -1,58 +1,37 @@
-//! A running `stockade serve`.
+//! A running `stockade serve`, with a client for it.
 
-use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
+use std::process::ExitStatus;
 
-use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use stockade_lab::harness;
+use tokio::process::Command;
 
-use super::{Client, Value};
-use stockade_lab::harness::signal;
+use super::Client;
 
 pub struct Instance {
     pub client: Client,
-    process: Child,
-    log: Arc<Mutex<String>>,
+    process: harness::Instance,
 }
 
 impl Instance {
     pub async fn start(command: &mut Command) -> Self {
-        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(process.stderr.take().unwrap()).lines();
-        let log = Arc::new(Mutex::new(String::new()));
-        let address = loop {
-            let line = lines.next_line().await.unwrap();
-            let line = line.unwrap_or_else(|| panic!("it did not start: {}", log.lock()));
-            log.lock().extend([&line, "\n"]);
-            let entry: Value = serde_json::from_str(&line).unwrap_or_default();
-            if entry["message"] == "listening" {
-                break entry["address"].as_str().unwrap().to_owned();
-            }
-        };
-        let written = log.clone();
-        tokio::spawn(async move {
-            while let Ok(Some(line)) = lines.next_line().await {
-                written.lock().extend([&line, "\n"]);
-            }
-        });
-        Self { client: Client::new(&address), process, log }
+        let process = harness::Instance::start(command).await;
+        Self { client: Client::new(&process.address), process }
     }
 
     pub fn log(&self) -> String {
-        self.log.lock().clone()
+        self.process.log()
     }
 
     pub fn signal(&self, name: &str) {
-        signal(&self.process, name);
+        self.process.signal(name);
     }
 
     pub async fn exited(&mut self) -> ExitStatus {
-        self.process.wait().await.unwrap()
+        self.process.exited().await
     }
 
     pub async fn kill(&mut self) {
-        self.process.kill().await.unwrap();
+        self.process.kill().await;
     }
 }
 
@@ -61,15 +40,5 @@ impl std::ops::Deref for Instance {
 
     fn deref(&self) -> &Client {
         &self.client
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let log = self.log();
-            let notable = log.lines().filter(|line| !line.contains(r#""message":"request""#));
-            notable.take(40).for_each(|line| eprintln!("{line}"));
-        }
     }
 }

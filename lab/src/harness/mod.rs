@@ -1,6 +1,7 @@
 //! Real servers that can be stopped, wiped and cut off, for the tests, the drill and the races.
 //! Whatever goes wrong in here is a panic.
 
+mod instance;
 mod mysql;
 mod proxy;
 mod redis;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use tokio::process::{Child, Command};
 
+pub use self::instance::Instance;
 pub use self::mysql::MySqlServer;
 pub use self::proxy::{Fate, Proxy, Trap};
 pub use self::redis::RedisServer;
