@@ -5,6 +5,7 @@ mod instance;
 mod mysql;
 mod proxy;
 mod redis;
+mod redis_node;
 
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,13 +16,14 @@ use tokio::process::{Child, Command};
 pub use self::instance::Instance;
 pub use self::mysql::MySqlServer;
 pub use self::proxy::{Fate, Proxy, Trap};
-pub use self::redis::RedisServer;
+pub use self::redis::{RedisServer, Topology};
+pub use self::redis_node::RedisNode;
 
 /// From below the ephemeral range, so that no client socket takes it while its server is down.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next =
-        || 10_000 + (std::process::id() * 500 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 9_000;
+        || 10_000 + (std::process::id() * 499 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 9_000;
     let is_free = |port: &u16| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok();
     std::iter::repeat_with(|| next() as u16).find(is_free).unwrap()
 }
