@@ -2,10 +2,14 @@
 --
 -- KEYS[1]  the SKU's count
 -- KEYS[2]  optional: a stream that gets the sale
--- ARGV     quantity; with a stream, the order's id and the SKU
--- Returns  1 if sold, else 0
+-- ARGV     quantity, negative for a restock; with a stream, the order's id and the SKU
+-- Returns  1 if sold, 0 if there are too few, and nil if Redis has no count
 
-if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then
+local count = redis.call('GET', KEYS[1])
+if not count then
+  return false
+end
+if tonumber(count) < tonumber(ARGV[1]) then
   return 0
 end
 redis.call('DECRBY', KEYS[1], ARGV[1])

@@ -7,6 +7,7 @@ mod stock;
 
 use actix_web::{App, HttpServer, web};
 use deadpool_redis::{Manager, Pool};
+use parking_lot::RwLock;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo};
@@ -55,7 +56,7 @@ struct Stores {
     recipe: Recipe,
     mysql: MySqlPool,
     pool: Pool,
-    multiplexed: MultiplexedConnection,
+    multiplexed: RwLock<MultiplexedConnection>,
 }
 
 type Shared = web::Data<Stores>;
@@ -67,10 +68,16 @@ impl Stores {
         &self,
         commands: impl AsyncFnOnce(&mut MultiplexedConnection) -> redis::RedisResult<T>,
     ) -> anyhow::Result<T> {
-        Ok(match self.recipe {
-            Recipe::Pooled => commands(&mut *self.pool.get().await?).await?,
-            _ => commands(&mut self.multiplexed.clone()).await?,
-        })
+        if self.recipe == Recipe::Pooled {
+            return Ok(commands(&mut *self.pool.get().await?).await?);
+        }
+        let mut connection = self.multiplexed.read().clone();
+        let result = commands(&mut connection).await;
+        if result.as_ref().is_err_and(redis::RedisError::is_unrecoverable_error) {
+            let connection = deadpool_redis::Connection::take(self.pool.get().await?);
+            *self.multiplexed.write() = connection;
+        }
+        Ok(result?)
     }
 }
 
@@ -85,7 +92,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let stores = web::Data::new(Stores {
         recipe: options.recipe,
         mysql: mysql.connect(&options.database_url).await?,
-        multiplexed: deadpool_redis::Connection::take(pool.get().await?),
+        multiplexed: deadpool_redis::Connection::take(pool.get().await?).into(),
         pool,
     });
 
@@ -97,9 +104,10 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
             .configure(counters::routes)
             .configure(products::routes)
     };
-    let server = HttpServer::new(app).backlog(4096).tcp_nodelay(true).bind(options.listen)?.run();
+    let server = HttpServer::new(app).backlog(4096).tcp_nodelay(true).bind(options.listen)?;
+    eprintln!("{}", serde_json::json!({"message": "listening", "address": server.addrs()[0]}));
     tokio::select! {
-        stopped = server => Ok(stopped?),
-        failed = stock::drain(&drain), if options.recipe == Recipe::Multiplexed => failed,
+        stopped = server.run() => Ok(stopped?),
+        never = stock::keep_draining(&drain), if options.recipe == Recipe::Multiplexed => never,
     }
 }

@@ -1,6 +1,8 @@
-//! A TCP proxy that loses or holds back chosen messages, to force a race into one order.
+//! A TCP proxy that loses or holds back chosen messages, to force a race into one order. It can
+//! also make a whole link slow or deaf.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -43,7 +45,7 @@ pub struct Trap {
 
 impl Trap {
     pub async fn sprung(&mut self) {
-        let sprung = tokio::time::timeout(std::time::Duration::from_secs(30), &mut self.sprung);
+        let sprung = tokio::time::timeout(Duration::from_secs(30), &mut self.sprung);
         sprung.await.expect("the trap never sprang").unwrap();
     }
 }
@@ -51,6 +53,9 @@ impl Trap {
 #[derive(Clone)]
 pub struct Proxy {
     pub address: String,
+    server: Arc<Mutex<String>>,
+    delay: Arc<Mutex<Duration>>,
+    losing_replies: watch::Sender<bool>,
     traps: Arc<Mutex<Vec<Armed>>>,
     cut: watch::Sender<bool>,
     cut_at: Arc<Mutex<Option<&'static str>>>,
@@ -63,16 +68,19 @@ impl Proxy {
         let address = listener.local_addr().unwrap().to_string();
         let proxy = Self {
             address,
+            server: Arc::new(Mutex::new(server.to_owned())),
+            delay: Arc::default(),
+            losing_replies: watch::Sender::new(false),
             traps: Arc::default(),
             cut: watch::Sender::new(false),
             cut_at: Arc::default(),
             silence: Arc::default(),
         };
-        let (server, shared) = (server.to_owned(), proxy.clone());
+        let shared = proxy.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let (server, proxy, mut cut) =
-                    (server.clone(), shared.clone(), shared.cut.subscribe());
+                    (shared.server.lock().clone(), shared.clone(), shared.cut.subscribe());
                 tokio::spawn(async move {
                     tokio::select! {
                         biased;
@@ -108,6 +116,43 @@ impl Proxy {
     /// Drops every link, and new ones too while `cut`.
     pub fn cut(&self, cut: bool) {
         self.cut.send_replace(cut);
+    }
+
+    /// Sends new links to another server.
+    pub fn redirect(&self, server: &str) {
+        server.clone_into(&mut self.server.lock());
+    }
+
+    /// Holds up every message, either way.
+    pub fn slow(&self, delay: Duration) {
+        *self.delay.lock() = delay;
+    }
+
+    /// Lets requests through, and no reply. A link that has lost one is cut when this ends.
+    pub fn lose_replies(&self, lose: bool) {
+        self.losing_replies.send_replace(lose);
+    }
+
+    async fn dawdle(&self) {
+        let delay = *self.delay.lock();
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Ends a link that has lost a reply.
+    async fn relay_requests(
+        &self,
+        mut client: TcpStream,
+        mut server: TcpStream,
+    ) -> std::io::Result<()> {
+        let ((mut replies, mut requests), mut nowhere) = (server.split(), tokio::io::sink());
+        let mut losing = self.losing_replies.subscribe();
+        tokio::select! {
+            ended = tokio::io::copy(&mut client, &mut requests) => ended.map(drop),
+            ended = tokio::io::copy(&mut replies, &mut nowhere) => ended.map(drop),
+            _ = losing.wait_for(|losing| !losing) => Ok(()),
+        }
     }
 
     fn trap_for(&self, request: &[u8]) -> Option<Armed> {
@@ -146,6 +191,7 @@ impl Proxy {
                         }
                         trap => on_reply = trap.or(on_reply),
                     }
+                    self.dawdle().await;
                     server.write_all(request).await?;
                 }
                 read = server.read(&mut reply) => {
@@ -162,6 +208,10 @@ impl Proxy {
                         Some(trap) => trap.spring_and_wait().await,
                         None => {}
                     }
+                    if *self.losing_replies.borrow() {
+                        return self.relay_requests(client, server).await;
+                    }
+                    self.dawdle().await;
                     client.write_all(reply).await?;
                 }
             }
