@@ -18,7 +18,7 @@ fn checks(report: &str, promise: &str) -> u64 {
 fn drill_finds_every_promise_kept_through_a_fault_of_each_kind() {
     let (status, report) = drill("--seed 1 --operations 15000 --faults 17");
     assert_eq!(status, Some(0), "{report}");
-    assert!(report.ends_with(" operations, 17 faults, 0 violations\n"), "{report}");
+    assert!(report.ends_with(", 17 faults, 0 violations\n"), "{report}");
     // C2 is checked only while the machine keeps up.
     for promise in "S1 S2 S3 S4 S5 S6 S7 S10 C1 C3 C4 P1 P2 P3".split(' ') {
         assert!(checks(&report, promise) > 0, "{promise} wasn't checked: {report}");

@@ -16,7 +16,8 @@ pub type Run = u16;
 
 #[derive(Default)]
 pub struct History {
-    pub operations: u64,
+    /// For each area.
+    pub operations: [u64; 3],
     /// What each SKU began with.
     pub opening: Vec<i32>,
     /// An order's place here is its id, as is a restock's.
@@ -38,6 +39,12 @@ pub struct History {
     pub gaps: Vec<(Area, Micros, Micros)>,
     /// When the load had stopped and everything had had its time. Later reads are the final state.
     pub closed: Micros,
+}
+
+impl History {
+    pub fn total_operations(&self) -> u64 {
+        self.operations.iter().sum()
+    }
 }
 
 /// A request with its retries.

@@ -113,9 +113,9 @@ async fn drill(options: &Options, seed: u64) -> anyhow::Result<History> {
             sleep(LULL).await;
         }
         settle::counts(&load).await;
-        report::progress(n, fault, load.now(), load.history.borrow().operations);
+        report::progress(n, fault, load.now(), &load.history.borrow());
     }
-    while load.history.borrow().operations < options.operations {
+    while load.history.borrow().total_operations() < options.operations {
         sleep(Duration::from_millis(100)).await;
     }
     load.stopping.set(true);

@@ -13,11 +13,12 @@ pub fn seconds(time: Micros) -> String {
     format!("{:.3} s", time as f64 / SECOND as f64)
 }
 
-pub fn progress(n: usize, fault: Fault, settled: Micros, operations: u64) {
+pub fn progress(n: usize, fault: Fault, settled: Micros, history: &History) {
     let Fault { kind, struck, healed, back } = fault;
     let [struck, healed, back, settled] = [struck, healed, back, settled].map(seconds);
     eprintln!(
-        "{n:>4} {kind:<19} {struck} to {healed}, back {back}, settled {settled}; {operations} operations"
+        "{n:>4} {kind:<19} {struck} to {healed}, back {back}, settled {settled}; {}",
+        operations(history)
     );
 }
 
@@ -56,7 +57,12 @@ pub fn print(history: &History, verdict: &Verdict) {
         findings.examples.iter().for_each(|example| println!("{promise} violated: {example}"));
     }
     let (faults, violations) = (history.faults.len(), verdict.violations());
-    println!("{} operations, {faults} faults, {violations} violations", history.operations);
+    println!("{}, {faults} faults, {violations} violations", operations(history));
+}
+
+fn operations(history: &History) -> String {
+    let (total, [stock, counts, products]) = (history.total_operations(), history.operations);
+    format!("{total} operations ({stock} stock, {counts} counts, {products} products)")
 }
 
 fn longest_gap(history: &History, area: Area, fault: &Fault) -> Micros {

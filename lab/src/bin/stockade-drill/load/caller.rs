@@ -46,7 +46,7 @@ impl Caller {
         read: impl FnOnce(&Reply) -> Option<T>,
     ) -> Outcome<T> {
         let (load, encoded) = (self.load.clone(), request.encode());
-        let mut span = load.begin();
+        let mut span = load.begin(self.area);
         let surprise = |what: &str| {
             let what = format!("{} {}: {what}", request.method, request.path);
             load.history.borrow_mut().surprises.push(what);

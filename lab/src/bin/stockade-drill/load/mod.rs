@@ -92,8 +92,8 @@ impl Load {
         Some(time.timestamp_micros() - self.origin.1.timestamp_micros())
     }
 
-    fn begin(&self) -> Span {
-        self.history.borrow_mut().operations += 1;
+    fn begin(&self, area: Area) -> Span {
+        self.history.borrow_mut().operations[area as usize] += 1;
         let now = self.now();
         Span { begun: now, sent: now, done: NEVER, doubted: false }
     }
@@ -109,7 +109,7 @@ impl Load {
     }
 
     fn loses_answer(&self) -> bool {
-        self.losing_answers.get() && self.history.borrow().operations.is_multiple_of(3)
+        self.losing_answers.get() && self.history.borrow().total_operations().is_multiple_of(3)
     }
 
     fn note_write(&self, area: Area, instance: usize, span: Span) {

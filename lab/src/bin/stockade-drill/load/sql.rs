@@ -10,7 +10,7 @@ use sqlx::{MySqlPool, query, query_as};
 use super::Load;
 use super::products::PRODUCTS;
 use super::stock::SCARCE;
-use crate::history::{Access, Level, ProductCall, Restock, Row, Sku, Span};
+use crate::history::{Access, Area, Level, ProductCall, Restock, Row, Sku, Span};
 
 const PAUSE: Duration = Duration::from_millis(50);
 const UNITS: i32 = 2;
@@ -20,8 +20,8 @@ pub async fn write(load: Rc<Load>, mysql: MySqlPool, mut rng: SmallRng) {
     let mut price_minor = 0;
     while !load.stopping.get() {
         tokio::time::sleep(PAUSE).await;
-        let span = load.begin();
         if rng.random_ratio(1, 2) {
+            let span = load.begin(Area::Stock);
             let sku = rng.random_range(0..SCARCE / 2);
             let restock = query("UPDATE stock_levels SET on_hand = on_hand + ? WHERE sku = ?");
             let span = match restock.bind(UNITS).bind(format!("s{sku}")).execute(&mysql).await {
@@ -31,6 +31,7 @@ pub async fn write(load: Rc<Load>, mysql: MySqlPool, mut rng: SmallRng) {
             let restock = Restock { span, sku, units: UNITS, in_sql: true };
             load.history.borrow_mut().restocks.push(restock);
         } else {
+            let span = load.begin(Area::Products);
             let product = rng.random_range(0..PRODUCTS);
             price_minor += 1;
             let raise = query("UPDATE products SET price_minor = ? WHERE id = ?");
@@ -42,7 +43,7 @@ pub async fn write(load: Rc<Load>, mysql: MySqlPool, mut rng: SmallRng) {
 }
 
 pub async fn read_product(load: &Load, mysql: &MySqlPool, product: usize) -> sqlx::Result<()> {
-    let span = load.begin();
+    let span = load.begin(Area::Products);
     let row = query_as("SELECT version, price_minor FROM products WHERE id = ?");
     let row = row.bind(format!("p{product}")).fetch_one(mysql).await?;
     note(load, span, product, Access::SqlRead, row);
