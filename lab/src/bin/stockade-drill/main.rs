@@ -67,7 +67,11 @@ pub struct Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let run = |runtime| tokio::task::LocalSet::new().block_on(&runtime, run(&options));
+    let run = |runtime: tokio::runtime::Runtime| {
+        // Clients that are cut short still need it, to drop their connections.
+        let _entered = runtime.enter();
+        tokio::task::LocalSet::new().block_on(&runtime, run(&options))
+    };
     runtime.map_err(anyhow::Error::from).and_then(run).unwrap_or_else(|error| {
         eprintln!("drill: {error:#}");
         ExitCode::from(2)
