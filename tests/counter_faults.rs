@@ -295,3 +295,27 @@ async fn a_like_that_reaches_redis_late_does_not_outlive_its_unlike() {
         "it was overruled, and did not just expire"
     );
 }
+
+#[tokio::test]
+async fn a_vote_that_is_flushed_ahead_of_the_one_before_it_leaves_the_count_right() {
+    let shop = Shop::new().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let (slow, quick) = tokio::join!(shop.start_with([through_proxy]), shop.start());
+    // Both flushes wait, so that neither vote is stored before the other is cast.
+    let mut slow_flush = proxy.trap("counter_flushes", Fate::HoldRequest);
+    let stalled = stall_flushes(&shop).await;
+    slow.like("a", "ada", true).await.is(200);
+    slow_flush.sprung().await;
+    assert_eq!(quick.like("a", "ada", false).await.is(200)["count"], 0);
+    drop(stalled);
+
+    eventually(async || {
+        let mut entries = 0;
+        for journal in shop.redis.keys("*:journal").await {
+            entries += shop.redis.run::<i64>(&["XLEN", &journal]).await;
+        }
+        assert_eq!(quick.get("/v1/likes/a").await.is(200)["count"], 0);
+        entries == 0
+    })
+    .await;
+}

@@ -13,7 +13,8 @@
 --                ["like", c, vote's key, stored vote, user, liked]
 --                ["add", c, delta, receipt's key?, receipt]
 --              A vote is its stamp, negative for an unlike, 0 for none, and null if not known
--- Returns      { a result for each request, the entry's id, its changes }, the last two if any.
+-- Returns      { a result for each request, the entry's id, its changes, 1 if a vote in it follows
+--              one that may not be flushed yet }, each after the first only if there is one.
 --              A result is the count, or { name, count }: 'liked', 'replayed', 'reused',
 --              'too_large', or 'unknown' when it needs what only MySQL has
 
@@ -58,6 +59,8 @@ end
 -- Nothing is written until every request has been decided, since a script can't be rolled back.
 local changes, effects, unkeyed, recent, keep_ms = {}, {}, {}, {}, {}
 
+local follows_unflushed
+
 local function recall(k)
   return recent[k] or number_at(KEYS[k])
 end
@@ -90,6 +93,7 @@ end
 function decide.like(c, k, stored, user, liked)
   local last = last_vote(k, stored)
   if not last then return nil end
+  if last ~= stored then follows_unflushed = 1 end
   local stamp = math.max(now_us, math.abs(last) + 1)
   recent[k], keep_ms[k] = liked and stamp or -stamp, ARGV[6]
   -- One that looks like a repeat is journalled too, since Redis may be wrong about that.
@@ -127,6 +131,7 @@ if #changes > 0 then
   for c, effect in pairs(effects) do by_id[counts[c][1]] = format('%d', effect) end
   reply[3] = '[' .. table.concat(changes, ',') .. ']'
   reply[2] = redis.call('XADD', journal, '*', 'writer', writer, 'seq', seq, 'effects', cjson.encode(by_id), 'changes', reply[3])
+  reply[4] = follows_unflushed
   redis.call('SET', KEYS[2], seq, 'PX', ARGV[5])
 end
 for c in ipairs(counts) do

@@ -2,7 +2,7 @@
 //!
 //! An entry is in Redis and in its writer's memory until MySQL has it, so losing either loses nothing.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -126,6 +126,7 @@ impl Flusher {
                     backlog.entries.iter().map(|(_, entry)| entry.clone()).take_while(fits),
                 )
             };
+            self.flush_earlier_votes(&front).await?;
             self.flush(&Vec::from_iter(front.iter().map(Arc::as_ref))).await?;
             left = left.saturating_sub(front.len());
             {
@@ -136,6 +137,26 @@ impl Flusher {
             self.0.flushed.notify_waiters();
         }
         self.flush(&Vec::from_iter(direct)).await
+    }
+
+    /// A vote's effect in the journal is reckoned from the same user's vote before it. If it
+    /// reached MySQL ahead of that one, the stored total plus the journal would be wrong, and a
+    /// live count that is right would be set to that. So what other writers journalled ahead of
+    /// such a vote is flushed first.
+    async fn flush_earlier_votes(&self, own: &[Arc<Entry>]) -> Result<(), mysql::Error> {
+        let live = Live(self.0.stores.clone());
+        let following = own.iter().filter(|entry| entry.follows_unflushed);
+        let latest = BTreeMap::from_iter(following.map(|entry| (entry.shard, entry)));
+        let mut last = Vec::new();
+        loop {
+            // A Redis that fails has no count to be kept right.
+            let shards = join_all(latest.values().map(|entry| live.preceding(entry))).await;
+            let shards = Vec::from_iter(shards.into_iter().flatten());
+            if !is_new(&shards, &mut last) {
+                return Ok(());
+            }
+            self.flush(&Vec::from_iter(shards.iter().flatten())).await?;
+        }
     }
 
     /// One transaction. Running it again is harmless, so a commit in doubt needs no care.
@@ -208,11 +229,7 @@ impl Flusher {
         // Its own old entries would look abandoned to an instance that is behind.
         while mysql.health.is_up() && self.0.backlog.lock().changes <= PACING_CHANGES {
             let shards = try_join_all(Shard::all().map(|shard| live.abandoned(shard))).await?;
-            let ids: Vec<_> = shards
-                .iter()
-                .map(|entries| entries.first().and_then(|entry| entry.journal_id.clone()))
-                .collect();
-            if shards.iter().all(Vec::is_empty) || ids == last {
+            if !is_new(&shards, &mut last) {
                 break;
             }
             for entries in &shards {
@@ -221,7 +238,6 @@ impl Flusher {
                 metrics::counter!("stockade_counter_claimed_entries_total")
                     .increment(claimed as u64);
             }
-            last = ids;
         }
         Ok(())
     }
@@ -241,4 +257,12 @@ impl Flusher {
             };
         }
     }
+}
+
+/// Whether these fronts of journals have entries, and aren't the `last` ones, which a Redis that
+/// failed to drop them would give again.
+fn is_new(shards: &[Vec<Entry>], last: &mut Vec<Option<String>>) -> bool {
+    let ids = shards.iter().filter_map(|entries| Some(entries.first()?.journal_id.clone()));
+    let before = std::mem::replace(last, ids.collect());
+    !last.is_empty() && *last != before
 }

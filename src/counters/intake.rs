@@ -169,6 +169,7 @@ impl Intake {
                     seq: self.next_seq[shard.0],
                     journal_id: None,
                     changes,
+                    follows_unflushed: false,
                 });
                 self.next_seq[shard.0] += 1;
                 writes.push(changing);

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
-use redis::{FromRedisValue, RedisResult, Value};
+use redis::{FromRedisValue, RedisResult, ScriptInvocation, Value};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -16,6 +16,7 @@ use crate::value::Id;
 static APPLY: Script = script!("counters/apply.lua");
 static VERIFY: Script = script!("counters/verify.lua");
 static ABANDONED: Script = script!("counters/abandoned.lua");
+static PRECEDING: Script = script!("counters/preceding.lua");
 
 /// How long after its last change or load a count is used without asking MySQL. This bounds the
 /// life of a wrong count that a fault left behind.
@@ -27,6 +28,9 @@ const VOTE_MS: u32 = 30_000;
 /// When another instance takes over an entry. Its writer flushes it five times sooner.
 const ABANDONED_MS: u32 = 1_000;
 const CLAIM_ENTRIES: u32 = 50;
+/// Bounds on one look at what is ahead of an entry: the entries read, and the changes returned.
+const PRECEDING_ENTRIES: u32 = 2_000;
+const PRECEDING_BYTES: u32 = 64 << 10;
 
 type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
 
@@ -114,15 +118,12 @@ impl Live {
         let outcomes =
             requests.iter().zip(results).map(|(request, result)| outcome(request, result));
         let entry = match (reply.next(), reply.next()) {
-            (Some(id), Some(changes)) => Some(entry(
-                shard,
-                (
-                    String::from_redis_value(id)?,
-                    writer.to_string(),
-                    seq,
-                    Vec::from_redis_value(changes)?,
-                ),
-            )?),
+            (Some(id), Some(changes)) => {
+                let (id, changes) =
+                    (String::from_redis_value(id)?, Vec::from_redis_value(changes)?);
+                let entry = entry(shard, (id, writer.to_string(), seq, changes))?;
+                Some(Entry { follows_unflushed: reply.next().is_some(), ..entry })
+            }
             _ => None,
         };
         Ok(Applied { outcomes: outcomes.collect::<RedisResult<_>>()?, entry })
@@ -172,7 +173,18 @@ impl Live {
     /// The oldest entries of a shard, if their writer should have flushed them by now.
     pub async fn abandoned(&self, shard: Shard) -> RedisResult<Vec<Entry>> {
         let mut call = ABANDONED.key(self.journal(shard));
-        let entries: Vec<_> = self.0.redis.run(call.arg((ABANDONED_MS, CLAIM_ENTRIES))).await?;
+        self.entries(shard, call.arg((ABANDONED_MS, CLAIM_ENTRIES))).await
+    }
+
+    /// The oldest entries of its shard, if other writers have any ahead of `entry`.
+    pub async fn preceding(&self, entry: &Entry) -> RedisResult<Vec<Entry>> {
+        let mut call = PRECEDING.key(self.journal(entry.shard));
+        call.arg((&entry.journal_id, entry.writer.as_str(), PRECEDING_ENTRIES, PRECEDING_BYTES));
+        self.entries(entry.shard, &call).await
+    }
+
+    async fn entries(&self, shard: Shard, call: &ScriptInvocation<'_>) -> RedisResult<Vec<Entry>> {
+        let entries: Vec<_> = self.0.redis.run(call).await?;
         entries.into_iter().map(|fields| entry(shard, fields)).collect()
     }
 
@@ -199,7 +211,8 @@ fn entry(
     (id, writer, seq, changes): (String, String, u64, Vec<u8>),
 ) -> RedisResult<Entry> {
     let changes: Vec<Change> = serde_json::from_slice(&changes).map_err(std::io::Error::from)?;
-    Ok(Entry { writer: Id::trusted(&writer), shard, seq, journal_id: Some(id), changes })
+    let (writer, journal_id) = (Id::trusted(&writer), Some(id));
+    Ok(Entry { writer, shard, seq, journal_id, changes, follows_unflushed: false })
 }
 
 fn outcome(request: &Request, result: Value) -> RedisResult<Option<Outcome>> {

@@ -154,4 +154,6 @@ pub(super) struct Entry {
     /// Its id in Redis. `None` for one that goes straight to MySQL, and isn't acknowledged yet.
     pub journal_id: Option<String>,
     pub changes: Vec<Change>,
+    /// One of its votes follows one that MySQL didn't have yet. Only its writer knows.
+    pub follows_unflushed: bool,
 }

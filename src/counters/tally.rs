@@ -118,6 +118,7 @@ mod tests {
             shard: Shard(0),
             seq: n as u64 / 2,
             journal_id: Some(String::new()),
+            follows_unflushed: false,
             changes: vec![
                 Change::Like(
                     name.clone(),
