@@ -16,7 +16,27 @@ CREATE TABLE stock_levels (
     CONSTRAINT on_hand_in_range CHECK (on_hand BETWEEN 0 AND 9007199254740991)
 ) ENGINE = InnoDB;
 
--- Append-only. A row holds all that one transaction did to one level, and the balance it left.
+-- A SKU's rules, for all its locations.
+CREATE TABLE sale_rules (
+    sku              VARBINARY(128) NOT NULL PRIMARY KEY,
+    limit_per_user   BIGINT,
+    -- When the SKU last went from having no limit to having one. Purchases count from then.
+    limited_since_ms BIGINT NOT NULL,
+    starts_at_ms     BIGINT,
+    ends_at_ms       BIGINT,
+    backorder        BIGINT NOT NULL
+) ENGINE = InnoDB;
+
+-- What counts against a user's limits. Never locked: a write fails unless it adds one to version.
+CREATE TABLE buyers (
+    user     VARBINARY(128) NOT NULL PRIMARY KEY,
+    version  BIGINT NOT NULL,
+    -- JSON: {"held": units held as a shopper, "taken": {sku: [limited since, units], ...}}
+    standing MEDIUMBLOB NOT NULL
+) ENGINE = InnoDB;
+
+-- Append-only, but for retention, which folds the oldest rows into an opening balance.
+-- A row holds all that one transaction did to one level, and the balance it left.
 CREATE TABLE stock_history (
     sku       VARBINARY(128) NOT NULL,
     location  VARBINARY(128) NOT NULL,
@@ -33,15 +53,27 @@ CREATE TABLE stock_history (
 
 -- No secondary index: a sale costs what its index entries cost.
 CREATE TABLE reservations (
-    id            VARBINARY(128) NOT NULL PRIMARY KEY,
-    status        ENUM('held', 'confirmed', 'fulfilled', 'released', 'cancelled', 'expired') NOT NULL,
-    -- JSON: [[sku, location, quantity], ...]
-    cart          MEDIUMBLOB NOT NULL,
-    user          VARBINARY(128),
+    id             VARBINARY(128) NOT NULL PRIMARY KEY,
+    status         ENUM('held', 'confirmed', 'fulfilled', 'released', 'cancelled', 'expired') NOT NULL,
+    -- JSON: [[sku, location, quantity, what has become of those units if anything], ...]
+    cart           MEDIUMBLOB NOT NULL,
+    user           VARBINARY(128),
     -- A hash of the request, to tell a retry from a reused key. NULL for an id barred by a release.
-    fingerprint   BIGINT,
+    fingerprint    BIGINT,
+    created_at_ms  BIGINT NOT NULL,
+    expires_at_ms  BIGINT,
+    changed_at_ms  BIGINT NOT NULL,
+    by_shopper     BOOLEAN NOT NULL,
+    -- Whether it was a cancellation that ended it, even though some units were shipped.
+    rest_cancelled BOOLEAN NOT NULL
+) ENGINE = InnoDB;
+
+-- The index of reservations by user. As a table of its own, it costs those without one nothing.
+CREATE TABLE user_reservations (
+    user          VARBINARY(128) NOT NULL,
     created_at_ms BIGINT NOT NULL,
-    expires_at_ms BIGINT
+    id            VARBINARY(128) NOT NULL,
+    PRIMARY KEY (user, created_at_ms, id)
 ) ENGINE = InnoDB;
 
 -- The index of holds by deadline: one row for those that a transaction made due together.
@@ -58,13 +90,32 @@ CREATE TABLE stock_receipts (
     -- A hash of the path and the key.
     id            BINARY(16) NOT NULL PRIMARY KEY,
     fingerprint   BIGINT NOT NULL,
-    created_at_ms BIGINT NOT NULL
+    -- JSON: for a batch call, what became of each entry.
+    results       MEDIUMBLOB NOT NULL,
+    created_at_ms BIGINT NOT NULL,
+    INDEX by_age (created_at_ms)
 ) ENGINE = InnoDB;
 
--- A row for each recent transaction, which answers "did it commit?" when its reply is lost.
+-- A row for each transaction. It answers "did it commit?" when the reply is lost, it is the
+-- transaction's place in the feed of events, and it tells retention what has grown old.
 CREATE TABLE ledger_commits (
-    -- A UUID, version 7.
-    id      BINARY(16) NOT NULL PRIMARY KEY,
-    -- FALSE: the transaction hadn't committed when we asked, and this row now keeps it from doing so.
-    applied BOOLEAN NOT NULL
+    -- Taken under the transaction's locks, so it is higher than that of any that it builds on.
+    serial   BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    id       BINARY(16) NOT NULL UNIQUE,
+    -- Serials don't commit in order, so the feed goes by this number, which is given afterwards.
+    position BIGINT,
+    at_ms    BIGINT NOT NULL,
+    events   BIGINT NOT NULL,
+    -- JSON: [[[sku, location, last seq, movements], ...], [[reservation, kind, status, user, deadline], ...]]
+    -- NULL: the transaction hadn't committed when we asked, and this row now keeps it from doing so.
+    changes  MEDIUMBLOB,
+    INDEX in_feed (position)
 ) ENGINE = InnoDB;
+
+-- The last position that has been given out, and the last that has been pruned.
+CREATE TABLE feed_marks (
+    mark     ENUM('numbered', 'pruned') NOT NULL PRIMARY KEY,
+    position BIGINT NOT NULL
+) ENGINE = InnoDB;
+
+INSERT INTO feed_marks VALUES ('numbered', 0), ('pruned', 0);

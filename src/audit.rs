@@ -8,6 +8,7 @@ use crate::findings::{Findings, Report, Scope};
 use crate::service::Service;
 use crate::store::Unavailable;
 use crate::store::tasks::rest;
+use crate::value::Time;
 
 /// The audit's own scans may take this share of the time, however much data there is.
 const REST_PER_WORK: u32 = 100;
@@ -24,7 +25,11 @@ pub async fn run(
     service.counters.audit(scope, &findings).await?;
     service.catalog.audit(scope, &findings).await?;
     metrics::counter!("stockade_audits_total").increment(1);
-    Ok(findings.into_report())
+    let report = findings.into_report();
+    metrics::gauge!("stockade_last_audit_timestamp_seconds").set(Time::here().0 as f64 / 1e3);
+    metrics::gauge!("stockade_last_audit_checked").set(report.checked as f64);
+    metrics::gauge!("stockade_last_audit_mismatches").set(report.mismatch_count as f64);
+    Ok(report)
 }
 
 pub async fn keep_auditing(service: Service, pause: Duration) {

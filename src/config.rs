@@ -10,7 +10,7 @@ use clap::Args;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
 use crate::limits::{HOLD_SECONDS, MIN_KEY_CHARS};
-use crate::value::Whole;
+use crate::value::{Quantity, Whole};
 
 #[derive(Args)]
 pub struct DatabaseConfig {
@@ -82,6 +82,13 @@ pub struct ServeConfig {
     #[arg(long, env = "STOCKADE_CDC_SECRET", hide_env_values = true)]
     cdc_secret: Option<SecretString>,
 
+    #[command(flatten)]
+    pub frontends: FrontendConfig,
+
+    /// How long finished reservations, idempotency keys, history and events are kept
+    #[arg(long, env = "STOCKADE_RETENTION_DAYS", default_value = "400")]
+    pub retention_days: Whole<1, 36_500>,
+
     /// How long a hold lasts when its request doesn't say
     #[arg(long, env = "STOCKADE_HOLD_SECONDS", default_value = "900")]
     pub hold_seconds: Whole<1, HOLD_SECONDS>,
@@ -93,6 +100,78 @@ pub struct ServeConfig {
     /// HTTP worker threads [default: one for each core but one]
     #[arg(long, env = "STOCKADE_WORKERS")]
     pub workers: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+pub struct TokenConfig {
+    /// HS256 secret for shopper tokens, 16 characters or more; without it, no token is accepted
+    #[arg(long, env = "STOCKADE_TOKEN_SECRET", hide_env_values = true)]
+    token_secret: Option<SecretString>,
+}
+
+impl TokenConfig {
+    pub fn secret(&self) -> anyhow::Result<Option<&[u8]>> {
+        let secret = self.token_secret.as_ref().map(|secret| secret.expose_secret().as_bytes());
+        let secret = secret.filter(|secret| !secret.is_empty());
+        ensure!(
+            secret.is_none_or(|secret| secret.len() >= MIN_KEY_CHARS),
+            "STOCKADE_TOKEN_SECRET: it needs {MIN_KEY_CHARS} or more characters"
+        );
+        Ok(secret)
+    }
+}
+
+#[derive(Args)]
+pub struct FrontendConfig {
+    #[command(flatten)]
+    pub tokens: TokenConfig,
+
+    /// Open products, availability and like counts to anyone
+    #[arg(long, env = "STOCKADE_PUBLIC_READS", default_value_t = false, num_args = 0..=1, default_missing_value = "true", action = clap::ArgAction::Set)]
+    pub public_reads: bool,
+
+    /// Origins whose pages may call, comma-separated; a port may be `*`, and so may the whole
+    #[arg(long, env = "STOCKADE_CORS_ORIGINS", default_value = "", hide_default_value = true)]
+    pub cors_origins: Origins,
+
+    /// The longest hold that a shopper may ask for
+    #[arg(long, env = "STOCKADE_SHOPPER_HOLD_SECONDS", default_value = "900")]
+    pub shopper_hold_seconds: Whole<1, HOLD_SECONDS>,
+
+    /// The most units that a shopper may have on hold at once
+    #[arg(long, env = "STOCKADE_SHOPPER_UNITS", default_value = "20")]
+    pub shopper_units: Quantity,
+
+    /// Requests a second for each shopper on each instance, with bursts of five seconds' worth
+    #[arg(long, env = "STOCKADE_SHOPPER_RATE", default_value = "20")]
+    pub shopper_rate: NonZeroU32,
+}
+
+/// As browsers write them in `Origin`, but for the wildcards.
+#[derive(Clone)]
+pub struct Origins(pub Vec<String>);
+
+impl std::str::FromStr for Origins {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let origin = |given: &str| {
+            let any_port = given.strip_suffix(":*");
+            let url = url::Url::parse(any_port.unwrap_or(given)).ok();
+            let bare = url.filter(|url| matches!(url.path(), "" | "/") && url.query().is_none());
+            match bare.as_ref().and_then(|url| Some((url, url.host_str()?))) {
+                _ if given == "*" => Ok(given.to_owned()),
+                Some((url, host)) if !host.contains('*') => {
+                    let port =
+                        any_port.map(|_| ":*".into()).or(url.port().map(|port| format!(":{port}")));
+                    Ok(format!("{}://{host}{}", url.scheme(), port.unwrap_or_default()))
+                }
+                _ => Err(format!("`{given}` is not an origin, such as https://shop.example")),
+            }
+        };
+        let given = list.split(',').map(str::trim).filter(|given| !given.is_empty());
+        given.map(origin).collect::<Result<_, _>>().map(Self)
+    }
 }
 
 impl ServeConfig {

@@ -10,12 +10,18 @@ pub const REASON_BYTES: usize = 500;
 pub const BODY_BYTES: usize = 1 << 20;
 pub const BATCH_BODY_BYTES: usize = 16 << 20;
 pub const CART_LINES: usize = 2_000;
+pub const BATCH_ENTRIES: usize = 1_000;
+pub const IMPORT_BYTES: u64 = 256 << 20;
 /// Values of a repeated query parameter.
 pub const READ_AT_ONCE: usize = 100;
 pub const PAGE_ITEMS: i64 = 1_000;
 /// A page of products ends early once it is this large.
 pub const PAGE_BYTES: usize = 8 << 20;
 pub const DEFAULT_PAGE_ITEMS: i64 = 100;
+
+/// Live streams that an instance keeps open, and different things that they may follow between them.
+pub const LIVE_STREAMS: usize = 10_000;
+pub const LIVE_SUBJECTS: usize = 50_000;
 
 pub const AUDIT_SAMPLE: i64 = 10_000;
 

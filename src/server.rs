@@ -2,7 +2,6 @@
 
 use std::net::TcpListener;
 use std::num::NonZeroUsize;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use actix_web::{HttpServer, web};
@@ -30,14 +29,14 @@ pub async fn run(config: &ServeConfig) -> anyhow::Result<()> {
     let state = web::Data::new(State::new(service.clone(), keyring, metrics, config));
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let draining = state.clone();
+    let draining = state.draining.clone();
     let stop = async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         tracing::info!("draining");
-        draining.draining.store(true, Ordering::Relaxed);
+        draining.cancel();
     };
 
     // One core is left for this thread, which runs the batches.

@@ -12,6 +12,7 @@ use crate::cdc::intake::Intake;
 use crate::cdc::{Binlog, Source};
 use crate::config::{ServeConfig, StoreConfig};
 use crate::counters::Counters;
+use crate::live::Live;
 use crate::stock::Stock;
 use crate::store::keys::Keys;
 use crate::store::mysql::MySql;
@@ -27,6 +28,7 @@ pub struct Service {
     pub stock: Stock,
     pub counters: Counters,
     pub catalog: Catalog,
+    pub live: Live,
     pub cdc: Intake,
     pub binlog: Option<Binlog>,
     pub audit_turn: Arc<tokio::sync::Mutex<()>>,
@@ -48,12 +50,15 @@ impl Service {
 
         let stores = Stores { mysql, redis, keys, tasks };
         let catalog = Catalog::open(&stores, &config.cache, source.is_some());
+        let (stock, counters) =
+            (Stock::open(&stores), Counters::open(&stores, config.counter_backlog.get()));
         Ok(Self {
+            live: Live::new(&stock, &counters),
             binlog: source.map(|source| Binlog::new(source, &stores, &catalog)),
             cdc: Intake::new(&catalog, &stores.mysql),
             catalog,
-            stock: Stock::open(&stores),
-            counters: Counters::open(&stores, config.counter_backlog.get()),
+            stock,
+            counters,
             stores,
             audit_turn: Arc::default(),
         })
@@ -61,7 +66,8 @@ impl Service {
 
     /// The background work of a serving instance.
     pub async fn start_chores(&self, config: &ServeConfig) {
-        self.stock.start_chores();
+        self.stock.start_chores(config.retention_days.get());
+        self.stores.tasks.chore(self.live.clone().keep_polling());
         self.counters.start_chores();
         if config.audit_seconds > 0 {
             let pause = Duration::from_secs(config.audit_seconds.into());

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use chrono::{DateTime, SecondsFormat};
+use chrono::{DateTime, Datelike, SecondsFormat};
 use serde::de::{self, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
@@ -51,7 +51,7 @@ impl Id {
 
     /// A new id. These rise with time, so their rows go at the end of an index.
     pub fn generate() -> Self {
-        Self::trusted(uuid::Uuid::now_v7().simple().encode_lower(&mut [0; 32]))
+        uuid::Uuid::now_v7().into()
     }
 
     pub fn as_str(&self) -> &str {
@@ -60,6 +60,12 @@ impl Id {
 
     pub fn text(&self) -> SmolStr {
         self.0.clone()
+    }
+}
+
+impl From<uuid::Uuid> for Id {
+    fn from(uuid: uuid::Uuid) -> Self {
+        Self::trusted(uuid.simple().encode_lower(&mut [0; 32]))
     }
 }
 
@@ -188,6 +194,11 @@ impl<const MIN: i64, const MAX: i64> ToSchema for Whole<MIN, MAX> {
 pub struct Time(pub i64);
 
 impl Time {
+    /// By this machine's clock, so never for a time that is stored.
+    pub fn here() -> Self {
+        Self(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
+    }
+
     pub fn plus_seconds(self, seconds: i64) -> Self {
         Self(self.0 + seconds * 1000)
     }
@@ -198,6 +209,22 @@ impl Serialize for Time {
         let time = DateTime::from_timestamp_millis(self.0).unwrap_or_default();
         serializer.serialize_str(&time.to_rfc3339_opts(SecondsFormat::Millis, true))
     }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time = DateTime::parse_from_rfc3339(&String::deserialize(deserializer)?).ok();
+        // Outside these years, an offset could take it where RFC 3339 can't follow in UTC.
+        let time = time.filter(|time| (0..=9999).contains(&time.to_utc().year()));
+        time.map(|time| Self(time.timestamp_millis())).ok_or_else(|| {
+            de::Error::custom("must be a time with its offset, such as 2030-01-31T09:00:00Z")
+        })
+    }
+}
+
+/// For leaving a zero out of JSON.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A hash of what a request asks for, the same in every release, to tell a retry from a reused key.

@@ -34,8 +34,9 @@ async fn examples(api: &Client) -> Vec<Example> {
                     .as_array()
                     .map_or(vec![example], Vec::from_iter)
                     .iter()
-                    .filter_map(|v| v.as_str())
+                    .filter(|value| !value.is_null())
                 {
+                    let value = &value.as_str().map_or(value.to_string(), str::to_owned);
                     match parameter["in"].as_str().unwrap() {
                         "path" => url = url.replace(&format!("{{{name}}}"), value),
                         "query" => url += &format!("{name}={value}&"),
@@ -72,27 +73,69 @@ async fn going_down_the_page_every_example_succeeds() {
     shop.audit().await;
 }
 
+/// Any route that isn't listed takes a key, or for a GET a read key.
+const OPEN: [&str; 2] = ["get /healthz", "get /readyz"];
+const FOR_ANY_READER: [&str; 9] = [
+    "get /v1/stock",
+    "get /v1/stock/{sku}",
+    "get /v1/stock/{sku}/locations",
+    "get /v1/likes",
+    "get /v1/likes/{item}",
+    "get /v1/products",
+    "get /v1/products/{id}",
+    "get /v1/products/{id}/page",
+    "get /v1/live",
+];
+const FOR_SHOPPERS: [&str; 6] = [
+    "put /v1/likes/{item}/users/{user}",
+    "delete /v1/likes/{item}/users/{user}",
+    "post /v1/reservations",
+    "get /v1/reservations",
+    "get /v1/reservations/{id}",
+    "post /v1/reservations/{id}/release",
+];
+
 #[tokio::test]
 async fn every_route_checks_its_caller() {
     let shop = Shop::new().await;
-    let api = shop.start().await;
-    for Example { method, route, url, body, .. } in examples(&api).await {
-        let open = ["/healthz", "/readyz"].contains(&&*route);
-        for (credential, refusal) in [
-            (None, Some(401)),
-            (Some("wrong-key-0123456789"), Some(401)),
-            (Some(READ_KEY), (method != "get").then_some(403)),
-            (Some(KEY), None),
-        ] {
+    let public = shop.start_with([("STOCKADE_PUBLIC_READS", "true".into())]).await;
+    let private = shop.start().await;
+    let claims = json!({"sub": "ada", "exp": now_seconds() + 600});
+    let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", token("ada").split('.').nth(1).unwrap());
+    let never_valid = [
+        "wrong-key-0123456789".into(),
+        sign(&json!({"sub": "ada", "exp": now_seconds() - 2}), TOKEN_SECRET),
+        sign(&json!({"sub": "ada", "exp": now_seconds() * 1000}), TOKEN_SECRET),
+        sign(&json!({"sub": "ada"}), TOKEN_SECRET),
+        sign(&json!({"exp": claims["exp"]}), TOKEN_SECRET),
+        sign(&claims, "some other shop's secret, as long as ours"),
+        unsigned,
+    ];
+    let shopper = token("ada");
+
+    for Example { method, route, url, body, .. } in examples(&private).await {
+        let name = &*format!("{method} {route}");
+        let url = url.replace("grace", "ada");
+        let refusal = async |api: &Client, credential: Option<&str>| {
+            // Only a caller who is known may ask about a user.
+            let url = if credential.is_none() { url.replace("user=ada", "") } else { url.clone() };
             let call = api.anonymous(&method, &url).body(body.clone());
-            let status = credential
-                .into_iter()
-                .fold(call, |call, credential| call.bearer(credential))
-                .await
-                .status;
-            let refused = [401, 403].contains(&status).then_some(status);
-            assert_eq!(refused, refusal.filter(|_| !open), "{method} {route} as {credential:?}");
+            let status =
+                credential.into_iter().fold(call, |call, given| call.bearer(given)).await.status;
+            [401, 403].contains(&status).then_some(status)
+        };
+        let unless = |allowed: bool, status| (!allowed && !OPEN.contains(&name)).then_some(status);
+        let for_readers = FOR_ANY_READER.contains(&name);
+
+        assert_eq!(refusal(&private, None).await, unless(false, 401), "{name}");
+        assert_eq!(refusal(&public, None).await, unless(for_readers, 401), "{name}");
+        for bad in &never_valid {
+            assert_eq!(refusal(&public, Some(bad)).await, unless(false, 401), "{name} as {bad}");
         }
+        let for_shoppers = for_readers || FOR_SHOPPERS.contains(&name);
+        assert_eq!(refusal(&private, Some(&shopper)).await, unless(for_shoppers, 403), "{name}");
+        assert_eq!(refusal(&private, Some(READ_KEY)).await, unless(method == "get", 403), "{name}");
+        assert_eq!(refusal(&private, Some(KEY)).await, None, "{name}");
     }
 }
 

@@ -1,141 +1,167 @@
-//! Who is calling. A handler's first argument says who may.
+//! Who is calling. A handler's first argument says who may:
+//!
+//! | Argument | Key | Read key | Shopper | Nobody, with public reads |
+//! |---|---|---|---|---|
+//! | [`Key`] | yes | | | |
+//! | [`ReadKey`] | yes | yes | | |
+//! | [`Actor`] | yes | | yes | |
+//! | [`Reader`] | yes | yes | yes | |
+//! | [`Viewer`] | yes | yes | yes | yes |
 
 use std::future::{Ready, ready};
-use std::time::UNIX_EPOCH;
 
 use actix_web::dev::Payload;
 use actix_web::http::header::AUTHORIZATION;
 use actix_web::{FromRequest, HttpRequest};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
+use hmac::{Hmac, KeyInit};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
 use super::Shared;
 use super::problem::{Code, Problem};
+use super::shoppers::{Shopper, Shoppers};
 use crate::config::ServeConfig;
-
-/// How far a signature's timestamp may be from our clock.
-const SIGNATURE_AGE_SECONDS: u64 = 300;
+use crate::value::Id;
 
 pub struct Keyring {
     api_keys: Vec<SecretString>,
     read_keys: Vec<SecretString>,
-    cdc_secret: Option<Hmac<Sha256>>,
+    pub(super) shoppers: Option<Shoppers>,
+    public_reads: bool,
+    pub(super) cdc_secret: Option<Hmac<Sha256>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 enum Caller {
     Key,
     ReadKey,
+    Shopper(Shopper),
+    Public,
 }
 
 impl Keyring {
     pub fn new(config: &ServeConfig) -> anyhow::Result<Self> {
-        let cdc_secret = config
-            .cdc_secret()?
-            .map(|secret| Hmac::new_from_slice(secret.expose_secret()))
-            .transpose()?;
-        Ok(Self { api_keys: config.api_keys()?, read_keys: config.read_keys()?, cdc_secret })
+        let cdc_secret =
+            config.cdc_secret()?.map(|secret| Hmac::new_from_slice(secret.expose_secret()));
+        Ok(Self {
+            api_keys: config.api_keys()?,
+            read_keys: config.read_keys()?,
+            shoppers: Shoppers::new(&config.frontends)?,
+            public_reads: config.frontends.public_reads,
+            cdc_secret: cdc_secret.transpose()?,
+        })
     }
 
-    fn identify(&self, credential: &[u8]) -> Option<Caller> {
+    fn identify(&self, credential: &[u8]) -> Result<Caller, Problem> {
         let among = |keys: &[SecretString]| {
             keys.iter().any(|key| key.expose_secret().as_bytes().ct_eq(credential).into())
         };
-        if among(&self.api_keys) {
-            Some(Caller::Key)
-        } else {
-            among(&self.read_keys).then_some(Caller::ReadKey)
+        match &self.shoppers {
+            _ if among(&self.api_keys) => Ok(Caller::Key),
+            _ if among(&self.read_keys) => Ok(Caller::ReadKey),
+            Some(shoppers) if credential.contains(&b'.') => {
+                shoppers.admit(credential).map(Caller::Shopper)
+            }
+            _ => Err(Problem::new(Code::Unauthorized, "the key is not known")),
         }
     }
 }
 
-fn keyring(request: &HttpRequest) -> &Keyring {
+pub(super) fn keyring(request: &HttpRequest) -> &Keyring {
     &request.app_data::<Shared>().expect("the app has its state").keyring
 }
 
 fn caller(request: &HttpRequest) -> Result<Caller, Problem> {
-    let credential = request.headers().get(AUTHORIZATION).and_then(|header| {
-        let (scheme, credential) = header.as_bytes().split_at_checked("Bearer ".len())?;
-        scheme.eq_ignore_ascii_case(b"Bearer ").then(|| credential.trim_ascii())
-    });
-    let refuse = |detail| Problem::new(Code::Unauthorized, detail);
-    let credential = credential.ok_or_else(|| refuse("send `Authorization: Bearer <key>`"))?;
-    keyring(request).identify(credential).ok_or_else(|| refuse("the key is not known"))
+    let keyring = keyring(request);
+    let Some(header) = request.headers().get(AUTHORIZATION) else {
+        return if keyring.public_reads {
+            Ok(Caller::Public)
+        } else {
+            Err(Caller::Public.refusal())
+        };
+    };
+    match header.as_bytes().split_at_checked("Bearer ".len()) {
+        Some((scheme, credential)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
+            keyring.identify(credential.trim_ascii())
+        }
+        _ => Err(Caller::Public.refusal()),
+    }
 }
 
-/// A caller with a secret key.
+impl Caller {
+    fn refusal(&self) -> Problem {
+        match self {
+            Self::Public => Problem::new(Code::Unauthorized, "send `Authorization: Bearer <key>`"),
+            Self::Shopper(_) => Problem::forbidden("this call takes a key, not a shopper token"),
+            Self::Key | Self::ReadKey => Problem::forbidden("a read key is good for GET only"),
+        }
+    }
+}
+
 pub struct Key;
 
-/// A caller with a secret key or a read key.
 pub struct ReadKey;
 
-impl FromRequest for Key {
-    type Error = Problem;
-    type Future = Ready<Result<Self, Problem>>;
+pub enum Actor {
+    Key,
+    Shopper(Shopper),
+}
 
-    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(caller(request).and_then(|caller| match caller {
-            Caller::Key => Ok(Self),
-            Caller::ReadKey => {
-                Err(Problem::new(Code::Forbidden, "a read key is good for GET only"))
+pub struct Reader(pub Viewer);
+
+pub enum Viewer {
+    Key,
+    Shopper(Shopper),
+    Public,
+}
+
+macro_rules! admits {
+    ($argument:ty { $($caller:pat => $value:expr),+ $(,)? }) => {
+        impl FromRequest for $argument {
+            type Error = Problem;
+            type Future = Ready<Result<Self, Problem>>;
+
+            fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+                ready(caller(request).and_then(|caller| match caller {
+                    $($caller => Ok($value),)+
+                    #[allow(unreachable_patterns, reason = "one of them admits everybody")]
+                    other => Err(other.refusal()),
+                }))
             }
-        }))
-    }
+        }
+    };
 }
 
-impl FromRequest for ReadKey {
-    type Error = Problem;
-    type Future = Ready<Result<Self, Problem>>;
+admits!(Key { Caller::Key => Key });
+admits!(ReadKey { Caller::Key | Caller::ReadKey => ReadKey });
+admits!(Actor { Caller::Key => Actor::Key, Caller::Shopper(shopper) => Actor::Shopper(shopper) });
+admits!(Reader {
+    Caller::Key | Caller::ReadKey => Reader(Viewer::Key),
+    Caller::Shopper(shopper) => Reader(Viewer::Shopper(shopper)),
+});
+admits!(Viewer {
+    Caller::Key | Caller::ReadKey => Viewer::Key,
+    Caller::Shopper(shopper) => Viewer::Shopper(shopper),
+    Caller::Public => Viewer::Public,
+});
 
-    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        ready(caller(request).map(|_| Self))
+impl Viewer {
+    pub fn has_key(&self) -> bool {
+        matches!(self, Self::Key)
     }
-}
 
-/// A caller with a secret key, or with a Standard Webhooks signature that `verify` has yet to check.
-pub struct KeyOrSignature(Option<(Hmac<Sha256>, String)>);
-
-impl KeyOrSignature {
-    pub fn verify(self, body: &[u8]) -> Result<(), Problem> {
-        let Some((mac, signatures)) = self.0 else { return Ok(()) };
-        let mac = mac.chain_update(body);
-        let mut signatures = signatures
-            .split(' ')
-            .filter_map(|one| BASE64_STANDARD.decode(one.strip_prefix("v1,")?).ok());
-        let signed = signatures.any(|signature| mac.clone().verify_slice(&signature).is_ok());
-        signed
-            .then_some(())
-            .ok_or_else(|| Problem::new(Code::Unauthorized, "the signature doesn't match"))
+    /// The user whom a read is about: whoever a key names, and always a shopper themselves.
+    pub fn user(&self, named: Option<Id>) -> Result<Option<Id>, Problem> {
+        match self {
+            Self::Shopper(shopper) => {
+                shopper.is(named.as_ref()).map(|()| Some(shopper.user.clone()))
+            }
+            Self::Public if named.is_some() => Err(Caller::Public.refusal()),
+            _ => Ok(named),
+        }
     }
-}
 
-impl FromRequest for KeyOrSignature {
-    type Error = Problem;
-    type Future = Ready<Result<Self, Problem>>;
-
-    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-        let headers = ["webhook-id", "webhook-timestamp", "webhook-signature"]
-            .map(|name| request.headers().get(name)?.to_str().ok());
-        let (Some(secret), [Some(id), Some(timestamp), Some(signatures)]) =
-            (&keyring(request).cdc_secret, headers)
-        else {
-            return ready(Key::from_request(request, payload).into_inner().map(|Key| Self(None)));
-        };
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        ready(if timestamp.parse().is_ok_and(|sent| now.abs_diff(sent) <= SIGNATURE_AGE_SECONDS) {
-            Ok(Self(Some((
-                secret.clone().chain_update(format!("{id}.{timestamp}.")),
-                signatures.into(),
-            ))))
-        } else {
-            Err(Problem::new(
-                Code::Unauthorized,
-                "webhook-timestamp is more than five minutes from now",
-            ))
-        })
+    pub fn may_see(&self, owner: Option<&Id>) -> bool {
+        self.has_key() || matches!(self, Self::Shopper(shopper) if owner == Some(&shopper.user))
     }
 }

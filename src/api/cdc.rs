@@ -8,8 +8,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::auth::KeyOrSignature;
 use super::input::{self, Input};
+use super::signature::KeyOrSignature;
 use super::{Reply, Shared, output};
 use crate::cdc::intake;
 use crate::limits::BATCH_BODY_BYTES;
@@ -38,7 +38,7 @@ struct Taken {
 /// Report changes to `products`, from Debezium or Canal
 ///
 /// In place of a key it takes a Standard Webhooks signature, made with `STOCKADE_CDC_SECRET`.
-#[utoipa::path(tag = "Products", request_body = Messages, responses(
+#[utoipa::path(tag = "Integration", request_body = Messages, responses(
     (status = 200, description = "The invalidation is safe", body = Taken),
 ))]
 #[post("/v1/cdc")]

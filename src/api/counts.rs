@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_actix_web::scope;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::auth::{Key, ReadKey};
+use super::auth::{Actor, Key, ReadKey, Viewer};
 use super::input::{Input, NoFields, Query};
 use super::openapi::IdempotencyKey;
 use super::output::{self, List};
@@ -25,10 +25,10 @@ pub fn routes(config: &mut ServiceConfig) {
 }
 
 #[derive(Serialize, ToSchema)]
-struct Likes {
+pub struct Likes {
     item: Id,
     count: i64,
-    /// Whether the user likes it. Absent when the call names no user.
+    /// Whether the user likes it. Absent when the call names no user, and isn't a shopper's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     liked: Option<bool>,
@@ -69,24 +69,27 @@ struct Include {
 
 /// Like an item
 ///
-/// A user counts once, however often they like it.
+/// A user counts once, however often they like it. A shopper may like as themselves.
 #[utoipa::path(tag = "Likes and counters", params(ItemAndUser), responses((status = 200, description = "Liked", body = Likes)))]
 #[put("/{item}/users/{user}")]
-async fn like(_: Key, state: Shared, input: Input) -> Reply {
-    vote(state, input, true).await
+async fn like(actor: Actor, state: Shared, input: Input) -> Reply {
+    vote(actor, state, input, true).await
 }
 
 /// Take a like back
 #[utoipa::path(tag = "Likes and counters", params(ItemAndUser), responses((status = 200, description = "Not liked", body = Likes)))]
 #[delete("/{item}/users/{user}")]
-async fn unlike(_: Key, state: Shared, input: Input) -> Reply {
-    vote(state, input, false).await
+async fn unlike(actor: Actor, state: Shared, input: Input) -> Reply {
+    vote(actor, state, input, false).await
 }
 
-async fn vote(state: Shared, mut input: Input, liked: bool) -> Reply {
+async fn vote(actor: Actor, state: Shared, mut input: Input, liked: bool) -> Reply {
     input.query(&[])?;
     let NoFields {} = input.json().await?;
     let (item, user) = (input.path("item")?, input.path("user")?);
+    if let Actor::Shopper(shopper) = actor {
+        shopper.is(Some(&user))?;
+    }
     let request =
         Request { count: CountKey::likes(item.clone()), action: Action::Like { user, liked } };
     let Counted { count, .. } = state.service.counters.write(request).await??;
@@ -114,8 +117,16 @@ async fn read(
         .map(move |(count, counted)| (count.name, counted, stored.next())))
 }
 
-async fn likes(state: &Shared, query: &Query<'_>, items: Vec<Id>) -> Result<Vec<Likes>, Problem> {
-    let user = query.one::<Id>("user")?;
+pub async fn likes(
+    viewer: &Viewer,
+    state: &Shared,
+    query: &Query<'_>,
+    items: Vec<Id>,
+) -> Result<Vec<Likes>, Problem> {
+    let user = viewer.user(query.one("user")?)?;
+    if query.has("include") && !viewer.has_key() {
+        return Err(Problem::forbidden("`include` takes a key"));
+    }
     let counts =
         read(state, query, items.into_iter().map(CountKey::likes).collect(), user.as_ref()).await?;
     let likes = |(item, Counted { count, liked, .. }, stored)| Likes {
@@ -134,9 +145,9 @@ async fn likes(state: &Shared, query: &Query<'_>, items: Vec<Id>) -> Result<Vec<
     responses((status = 200, description = "An unknown item counts 0", body = Likes)),
 )]
 #[get("/{item}")]
-async fn get_likes(_: ReadKey, state: Shared, input: Input) -> Reply {
+async fn get_likes(viewer: Viewer, state: Shared, input: Input) -> Reply {
     let query = input.query(&["user", "include"])?;
-    Ok(output::ok(&likes(&state, &query, vec![input.path("item")?]).await?[0]))
+    Ok(output::ok(&likes(&viewer, &state, &query, vec![input.path("item")?]).await?[0]))
 }
 
 /// Read the likes of up to 100 items
@@ -146,9 +157,9 @@ async fn get_likes(_: ReadKey, state: Shared, input: Input) -> Reply {
     responses((status = 200, description = "In the order asked", body = List<Likes>)),
 )]
 #[get("")]
-async fn list_likes(_: ReadKey, state: Shared, input: Input) -> Reply {
+async fn list_likes(viewer: Viewer, state: Shared, input: Input) -> Reply {
     let query = input.query(&["item", "user", "include"])?;
-    Ok(output::ok(&List::all_found(likes(&state, &query, query.ids("item")?).await?)))
+    Ok(output::ok(&List::all_found(likes(&viewer, &state, &query, query.ids("item")?).await?)))
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,7 +1,5 @@
 //! Liveness, readiness and metrics.
 
-use std::sync::atomic::Ordering;
-
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, get};
 use serde::Serialize;
@@ -52,7 +50,7 @@ async fn healthz() -> HttpResponse {
 async fn readyz(state: Shared) -> HttpResponse {
     let parts = state.service.parts().into_iter();
     let degraded: Vec<_> = parts.filter(|part| !part.is_up()).map(|part| part.part()).collect();
-    let (http, status) = match (state.draining.load(Ordering::Relaxed), degraded.is_empty()) {
+    let (http, status) = match (state.draining.is_cancelled(), degraded.is_empty()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, Condition::Draining),
         (false, true) => (StatusCode::OK, Condition::Ok),
         (false, false) => (StatusCode::OK, Condition::Degraded),

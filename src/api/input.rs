@@ -10,8 +10,8 @@ use actix_web::{FromRequest, HttpRequest};
 use bytes::BytesMut;
 use futures_util::StreamExt;
 use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -46,6 +46,12 @@ fn id(field: &str, text: &str) -> Result<Id, Problem> {
     Id::parse(text).map_err(|why| Problem::invalid(field, why))
 }
 
+/// Nobody can choose a key that gives what some other key gives in another scope.
+pub fn scoped(call: &str, resource: &Id, key: &Id) -> Uuid {
+    let hash = Sha256::digest([call, resource.as_str(), key.as_str()].join("\n"));
+    Uuid::from_slice(&hash[..16]).expect("16 bytes")
+}
+
 impl Input {
     pub fn path(&self, name: &str) -> Result<Id, Problem> {
         id(name, &percent_decode_str(self.request.match_info().query(name)).decode_utf8_lossy())
@@ -77,10 +83,7 @@ impl Input {
 
     /// The `Idempotency-Key`, hashed with the call and the resource that it is good for.
     pub fn scoped_key(&self, call: &str, resource: &Id) -> Result<Option<Uuid>, Problem> {
-        Ok(self.key()?.map(|key| {
-            let hash = Sha256::digest([call, resource.as_str(), key.as_str()].join("\n"));
-            Uuid::from_slice(&hash[..16]).expect("16 bytes")
-        }))
+        Ok(self.key()?.map(|key| scoped(call, resource, &key)))
     }
 
     /// The body as JSON, whatever its Content-Type says.
@@ -89,14 +92,13 @@ impl Input {
     }
 
     pub async fn bytes(&mut self, limit: usize) -> Result<BytesMut, Problem> {
-        let too_large = || Problem::new(Code::BodyTooLarge, format!("the limit is {limit} bytes"));
         let declared = self
             .request
             .headers()
             .get(CONTENT_LENGTH)
             .and_then(|n| n.to_str().ok()?.parse::<usize>().ok());
         if declared.is_some_and(|length| length > limit) {
-            return Err(too_large());
+            return Err(too_large(limit));
         }
         if matches!(self.payload, Payload::None) {
             return Ok(BytesMut::new());
@@ -107,7 +109,7 @@ impl Input {
                 let chunk = chunk
                     .map_err(|error| Problem::new(Code::UnreadableRequest, error.to_string()))?;
                 if body.len() + chunk.len() > limit {
-                    return Err(too_large());
+                    return Err(too_large(limit));
                 }
                 body.extend_from_slice(&chunk);
             }
@@ -117,6 +119,10 @@ impl Input {
             |_| Err(Problem::new(Code::UnreadableRequest, "the body did not arrive in time"));
         tokio::time::timeout(BODY_WAIT, read).await.unwrap_or_else(late)
     }
+}
+
+pub fn too_large(limit: usize) -> Problem {
+    Problem::new(Code::BodyTooLarge, format!("the limit is {limit} bytes"))
 }
 
 /// A body that is a JSON object. No body at all reads as `{}`.
@@ -145,7 +151,7 @@ fn text(body: &[u8]) -> &[u8] {
 }
 
 /// The body of a call that takes none.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NoFields {}
 
@@ -177,6 +183,22 @@ impl Query<'_> {
     /// How many items a page should have.
     pub fn limit(&self) -> Result<i64, Problem> {
         Ok(self.one::<Whole<1, PAGE_ITEMS>>("limit")?.map_or(DEFAULT_PAGE_ITEMS, Whole::get))
+    }
+
+    /// What `output::cursor` was given.
+    pub fn cursor(&self) -> Result<Option<String>, Problem> {
+        let place = |hex| String::from_utf8(const_hex::decode(hex).ok()?).ok();
+        let given = self.one::<String>("cursor")?.filter(|hex| !hex.is_empty());
+        given.map(|hex| place(hex).ok_or_else(Self::bad_cursor)).transpose()
+    }
+
+    pub fn bad_cursor() -> Problem {
+        Problem::invalid("cursor", "must be a page's next_cursor")
+    }
+
+    /// A repeated parameter's values, if it is given.
+    pub fn any_ids(&self, name: &str) -> Result<Vec<Id>, Problem> {
+        if self.has(name) { self.ids(name) } else { Ok(Vec::new()) }
     }
 
     /// A repeated parameter's values.

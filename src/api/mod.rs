@@ -2,25 +2,36 @@
 
 mod audits;
 mod auth;
+mod batches;
 mod cdc;
+mod cors;
 mod counts;
+mod edits;
+mod events;
 mod health;
 mod input;
 mod levels;
+mod live;
+mod movements;
 mod observe;
 mod openapi;
 mod output;
+mod page;
 mod problem;
 mod products;
+mod refusals;
 mod reservations;
+mod sale_rules;
+mod shoppers;
+mod signature;
+mod steps;
 
-use std::sync::atomic::AtomicBool;
-
-use actix_web::body::BoxBody;
+use actix_web::body::MessageBody;
 use actix_web::dev::{ServiceFactory, ServiceRequest, ServiceResponse};
 use actix_web::http::header;
 use actix_web::{App, HttpRequest, HttpResponse, ResponseError, web};
 use metrics_exporter_prometheus::PrometheusHandle;
+use tokio_util::sync::CancellationToken;
 use utoipa_actix_web::AppExt;
 use utoipa_actix_web::service_config::ServiceConfig;
 
@@ -28,7 +39,8 @@ pub use self::auth::Keyring;
 pub use self::observe::install_metrics;
 pub use self::openapi::document;
 use self::problem::{Code, Problem};
-use crate::config::ServeConfig;
+pub use self::shoppers::mint_token;
+use crate::config::{Origins, ServeConfig};
 use crate::service::Service;
 
 pub struct State {
@@ -36,7 +48,8 @@ pub struct State {
     keyring: Keyring,
     metrics: PrometheusHandle,
     hold_seconds: i64,
-    pub draining: AtomicBool,
+    origins: Origins,
+    pub draining: CancellationToken,
 }
 
 impl State {
@@ -47,12 +60,16 @@ impl State {
         config: &ServeConfig,
     ) -> Self {
         service.stores.tasks.chore(observe::keep_up(metrics.clone()));
+        if let Some(shoppers) = &keyring.shoppers {
+            service.stores.tasks.chore(shoppers.keep_forgetting());
+        }
         Self {
             service,
             keyring,
             metrics,
             hold_seconds: config.hold_seconds.get(),
-            draining: AtomicBool::new(false),
+            origins: config.frontends.cors_origins.clone(),
+            draining: CancellationToken::new(),
         }
     }
 }
@@ -67,6 +84,9 @@ fn routes(config: &mut ServiceConfig) {
         .configure(reservations::routes)
         .configure(counts::routes)
         .configure(products::routes)
+        .configure(live::routes)
+        .configure(batches::routes)
+        .configure(events::routes)
         .configure(cdc::routes)
         .configure(audits::routes)
         .configure(health::routes);
@@ -78,11 +98,12 @@ pub fn app(
     impl ServiceFactory<
         ServiceRequest,
         Config = (),
-        Response = ServiceResponse<BoxBody>,
+        Response = ServiceResponse<impl MessageBody>,
         Error = actix_web::Error,
         InitError = (),
     >,
 > {
+    let cors = cors::middleware(&state.origins);
     App::new()
         .app_data(state)
         .into_utoipa_app()
@@ -90,6 +111,7 @@ pub fn app(
         .into_app()
         .configure(openapi::routes)
         .default_service(web::to(no_route))
+        .wrap(cors)
         .wrap_fn(observe::request)
 }
 

@@ -51,10 +51,10 @@ thread_local! {
     static WORKER: RefCell<Worker> = RefCell::default();
 }
 
-pub fn request<S: Service<ServiceRequest, Response = ServiceResponse>>(
+pub fn request<B, S: Service<ServiceRequest, Response = ServiceResponse<B>>>(
     request: ServiceRequest,
     service: &S,
-) -> impl Future<Output = Result<ServiceResponse, S::Error>> + use<S> {
+) -> impl Future<Output = Result<ServiceResponse<B>, S::Error>> + use<B, S> {
     let started = Instant::now();
     let given = request
         .headers()
@@ -69,7 +69,7 @@ pub fn request<S: Service<ServiceRequest, Response = ServiceResponse>>(
 }
 
 impl Worker {
-    fn record(&mut self, response: &ServiceResponse, id: &HeaderValue, started: Instant) {
+    fn record<B>(&mut self, response: &ServiceResponse<B>, id: &HeaderValue, started: Instant) {
         let (request, status, took) = (response.request(), response.status(), started.elapsed());
         // Callers choose paths and methods, so only those of a route may become labels.
         let (method, route) = match status {

@@ -24,7 +24,9 @@ use super::problem::Problem;
         (name = "Reservations", description = "held → confirmed → fulfilled, or released, expired, cancelled"),
         (name = "Likes and counters", description = "Counted in Redis, flushed to MySQL in batches"),
         (name = "Products", description = "Cached in memory and in Redis, stored in MySQL"),
-        (name = "Operations"),
+        (name = "Frontends", description = "For pages in a browser, with a shopper token or with public reads"),
+(name = "Integration", description = "Bulk changes in, and events out"),
+(name = "Operations"),
     ),
     components(schemas(Problem)),
     security(("key" = [])),
@@ -32,12 +34,13 @@ use super::problem::Problem;
 struct Outline;
 
 /// What any call that takes a key may answer, besides what its handler lists.
-const SHARED_PROBLEMS: [(&str, &str); 6] = [
+const SHARED_PROBLEMS: [(&str, &str); 7] = [
     ("400", "The request can't be read"),
-    ("401", "No valid key"),
+    ("401", "No valid key or token"),
     ("403", "This caller may not do that"),
     ("413", "The body is too large"),
     ("422", "A field is not valid, or `idempotency_key_reused`"),
+    ("429", "A shopper is calling too often; try again after `Retry-After`"),
     ("503", "Try again after `Retry-After`, with the same idempotency key"),
 ];
 

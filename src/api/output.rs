@@ -76,3 +76,8 @@ pub fn replayed_if(replayed: bool, mut response: HttpResponse) -> HttpResponse {
     }
     response
 }
+
+/// A place in a list, in hex, so that it needs no escaping in a URL.
+pub fn cursor(place: &str) -> String {
+    const_hex::encode(place)
+}

@@ -10,9 +10,6 @@ use utoipa::ToSchema;
 
 use super::levels::LevelView;
 use super::output;
-use crate::counters;
-use crate::limits::MAX_NUMBER;
-use crate::stock::{Refusal, Shortfall, Status};
 use crate::store::Unavailable;
 use crate::value::{Id, Invalid};
 
@@ -38,7 +35,7 @@ macro_rules! codes {
 
 codes! {
     UnreadableRequest = 400, "The request can't be read";
-    Unauthorized = 401, "A valid key is needed";
+    Unauthorized = 401, "A valid key or token is needed";
     Forbidden = 403, "This caller may not do that";
     NotFound = 404, "Not found";
     UnknownSku = 404, "Unknown SKU";
@@ -53,10 +50,17 @@ codes! {
     ReservationReleased = 409, "The reservation was released";
     ReservationCancelled = 409, "The reservation was cancelled";
     ReservationExpired = 409, "The reservation has expired";
+    ExceedsReservation = 409, "The reservation doesn't have those units";
+    SaleNotStarted = 409, "The sale has not started";
+    SaleEnded = 409, "The sale has ended";
+    UserLimitReached = 409, "The user has reached the limit";
+    HoldLimitReached = 409, "The shopper is holding too many units";
+    CursorGone = 410, "The feed no longer has that place";
     PreconditionFailed = 412, "The product is not what the request expects";
     BodyTooLarge = 413, "The body is too large";
     InvalidRequest = 422, "The request is not valid";
     IdempotencyKeyReused = 422, "The key was used for another request";
+    RateLimited = 429, "Too many requests";
     Overloaded = 503, "The service is overloaded";
     DatabaseUnavailable = 503, "The database is unavailable";
     Locked = 503, "A row is locked";
@@ -66,7 +70,7 @@ codes! {
 #[derive(Debug, Serialize, ToSchema, thiserror::Error)]
 #[error("{detail}")]
 pub struct Problem {
-    status: u16,
+    pub status: u16,
     pub code: Code,
     title: &'static str,
     detail: Cow<'static, str>,
@@ -74,25 +78,26 @@ pub struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false, value_type = Option<String>)]
     field: Option<Box<str>>,
-    /// With `insufficient_stock` and `unknown_sku`: every line at fault.
+    /// With `insufficient_stock`, `exceeds_reservation` and `unknown_sku`: every line at fault.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    lines: Vec<ProblemLine>,
+    #[schema(required = false)]
+    pub lines: Vec<ProblemLine>,
     /// With `stock_changed`: the level as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    level: Option<Box<LevelView>>,
+    pub level: Option<Box<LevelView>>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
-struct ProblemLine {
-    sku: Id,
-    location: Id,
+pub struct ProblemLine {
+    pub sku: Id,
+    pub location: Id,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    requested: Option<i64>,
+    pub requested: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    available: Option<i64>,
+    pub available: Option<i64>,
 }
 
 impl Problem {
@@ -116,8 +121,8 @@ impl Problem {
         }
     }
 
-    fn key_reused() -> Self {
-        Self::new(Code::IdempotencyKeyReused, "send the same request again, or use a new key")
+    pub fn forbidden(why: &'static str) -> Self {
+        Self::new(Code::Forbidden, why)
     }
 }
 
@@ -152,78 +157,5 @@ impl From<Unavailable> for Problem {
             Unavailable::Locked => Code::Locked,
         };
         Self::new(code, why.to_string())
-    }
-}
-
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::UnknownSku(levels) => {
-                let detail = format!("there is no level for {}", levels[0]);
-                let lines = levels.into_iter().map(|level| ProblemLine {
-                    sku: level.sku,
-                    location: level.location,
-                    requested: None,
-                    available: None,
-                });
-                Self { lines: lines.collect(), ..Self::new(Code::UnknownSku, detail) }
-            }
-            Refusal::InsufficientStock(short) => {
-                let lines = short.into_iter().map(|Shortfall { level, requested, available }| {
-                    ProblemLine {
-                        sku: level.sku,
-                        location: level.location,
-                        requested: Some(requested),
-                        available: Some(available),
-                    }
-                });
-                Self {
-                    lines: lines.collect(),
-                    ..Self::new(Code::InsufficientStock, "nothing was taken; see `lines`")
-                }
-            }
-            Refusal::StockChanged(level) => {
-                let on_hand = level.figures.on_hand;
-                let detail = format!(
-                    "on_hand is {on_hand}; to change it, send that as `expected_on_hand`, or `force`"
-                );
-                Self {
-                    level: Some(Box::new(level.into())),
-                    ..Self::new(Code::StockChanged, detail)
-                }
-            }
-            Refusal::Reservation(status) => {
-                let code = match status {
-                    Status::Held => Code::ReservationHeld,
-                    Status::Confirmed => Code::ReservationConfirmed,
-                    Status::Fulfilled => Code::ReservationFulfilled,
-                    Status::Released => Code::ReservationReleased,
-                    Status::Cancelled => Code::ReservationCancelled,
-                    Status::Expired => Code::ReservationExpired,
-                };
-                Self::new(
-                    code,
-                    format!("that can't be done with a reservation that is {}", status.name()),
-                )
-            }
-            Refusal::UnknownReservation => {
-                Self::new(Code::UnknownReservation, "no reservation has this id")
-            }
-            Refusal::LevelTooLarge => {
-                Self::invalid("delta", format_args!("on_hand would pass {MAX_NUMBER}"))
-            }
-            Refusal::KeyReused => Self::key_reused(),
-        }
-    }
-}
-
-impl From<counters::Refusal> for Problem {
-    fn from(refusal: counters::Refusal) -> Self {
-        match refusal {
-            counters::Refusal::KeyReused => Self::key_reused(),
-            counters::Refusal::TooLarge => {
-                Self::invalid("delta", format_args!("the count would pass ±{MAX_NUMBER}"))
-            }
-        }
     }
 }

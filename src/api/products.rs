@@ -11,11 +11,11 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_actix_web::scope;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::auth::{Key, ReadKey};
+use super::auth::{Key, Viewer};
 use super::input::{self, Input, NoFields, Query};
 use super::openapi::Paging;
 use super::output::{self, List};
-use super::problem::{Code, Problem};
+use super::problem::Problem;
 use super::{Reply, Shared};
 use crate::catalog::{
     Conditions, Document, Draft, Edit, Layer, Product, Refusal, Served, Write, Written,
@@ -29,6 +29,7 @@ pub fn routes(config: &mut ServiceConfig) {
     config.service(
         scope("/v1/products")
             .service(get_product)
+            .service(super::page::get_page)
             .service(put_product)
             .service(patch_product)
             .service(delete_product)
@@ -108,7 +109,7 @@ fn served(input: &Input, Served { document, layer }: Served) -> HttpResponse {
     (status = 412, description = "`precondition_failed`"),
 ))]
 #[get("/{id}")]
-async fn get_product(_: ReadKey, state: Shared, input: Input) -> Reply {
+async fn get_product(_: Viewer, state: Shared, input: Input) -> Reply {
     input.query(&[])?;
     Ok(served(&input, state.service.catalog.read(&input.path("id")?).await?))
 }
@@ -124,7 +125,7 @@ async fn get_product(_: ReadKey, state: Shared, input: Input) -> Reply {
     ),
 )]
 #[get("")]
-async fn list_products(_: ReadKey, state: Shared, input: Input) -> Reply {
+async fn list_products(_: Viewer, state: Shared, input: Input) -> Reply {
     let query = input.query(&["id", "cursor", "limit"])?;
     let (list, layer) = if query.has("id") {
         by_id(&state, &input.query(&["id"])?).await?
@@ -149,13 +150,9 @@ async fn by_id(state: &Shared, query: &Query<'_>) -> Result<(Vec<u8>, Layer), Pr
 }
 
 async fn page(state: &Shared, query: &Query<'_>) -> Result<(Vec<u8>, Layer), Problem> {
-    // In hex, so that it needs no escaping in a URL.
-    let cursor = const_hex::decode(query.one::<String>("cursor")?.unwrap_or_default()).ok();
-    let after = cursor.and_then(|bytes| String::from_utf8(bytes).ok());
-    let after = after.ok_or_else(|| Problem::invalid("cursor", "must be a page's next_cursor"))?;
-    let (products, more) = state.service.catalog.page(Id::trusted(&after), query.limit()?).await?;
-    let next_cursor =
-        products.last().filter(|_| more).map(|(id, _)| const_hex::encode(id.as_str()));
+    let after = Id::trusted(&query.cursor()?.unwrap_or_default());
+    let (products, more) = state.service.catalog.page(after, query.limit()?).await?;
+    let next_cursor = products.last().filter(|_| more).map(|(id, _)| output::cursor(id.as_str()));
     let list =
         List::page(products.iter().map(|(_, document)| raw(document)).collect(), next_cursor);
     Ok((output::to_json(&list), Layer::Bypass))
@@ -216,16 +213,4 @@ async fn patch_product(_: Key, state: Shared, input: Input) -> Reply {
 #[delete("/{id}")]
 async fn delete_product(_: Key, state: Shared, input: Input) -> Reply {
     write(state, input, |body| input::parse(body).map(|NoFields {}| Edit::Delete)).await
-}
-
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::UnknownProduct => Self::new(Code::UnknownProduct, "no product has this id"),
-            Refusal::PreconditionFailed => {
-                Self::new(Code::PreconditionFailed, "read the product again for its current ETag")
-            }
-            Refusal::Invalid(invalid) => invalid.into(),
-        }
-    }
 }

@@ -7,32 +7,30 @@ use utoipa::ToSchema;
 use utoipa_actix_web::scope;
 use utoipa_actix_web::service_config::ServiceConfig;
 
-use super::auth::{Key, ReadKey};
-use super::input::{Input, NoFields};
+use super::auth::{Actor, Key, Reader};
+use super::input::{Input, Query};
 use super::levels::{level_key, submit};
-use super::openapi::{IdempotencyKey, Location, Sku};
+use super::openapi::{IdempotencyKey, Location, Paging, Sku};
+use super::output::{self, List};
 use super::problem::Problem;
-use super::{Reply, Shared, output};
+use super::{Reply, Shared, steps};
 use crate::limits::{CART_LINES, HOLD_SECONDS};
 use crate::stock::{
-    Cart, Hold, LevelKey, Line, Receipt, Refusal, Request, Reservation, Status, Step,
+    Cart, Hold, LevelKey, Line, Lines, Refusal, Request, Reservation, Status, add_up,
 };
-use crate::value::{Id, Quantity, Time, Whole, fingerprint};
+use crate::value::{Id, Quantity, Time, Whole, is_default};
 
 pub fn routes(config: &mut ServiceConfig) {
     config.service(
         scope("/v1/reservations")
             .service(reserve)
+            .service(list_reservations)
             .service(get_reservation)
-            .service(extend)
-            .service(confirm)
-            .service(fulfill)
-            .service(release)
-            .service(cancel),
+            .configure(steps::routes),
     );
 }
 
-type HoldSeconds = Whole<1, HOLD_SECONDS>;
+pub type HoldSeconds = Whole<1, HOLD_SECONDS>;
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Reservation)]
@@ -54,14 +52,28 @@ struct LineView<'r> {
     sku: &'r Id,
     location: &'r Id,
     quantity: i64,
+    /// Units shipped so far. This and the next two are absent while they are 0.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(required = false)]
+    fulfilled: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(required = false)]
+    cancelled: i64,
+    /// Of those shipped.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(required = false)]
+    returned: i64,
 }
 
 impl<'r> From<&'r Reservation> for ReservationView<'r> {
     fn from(reservation: &'r Reservation) -> Self {
-        let line = |Line { level, quantity }: &'r Line| LineView {
+        let line = |Line { level, quantity, progress }: &'r Line| LineView {
             sku: &level.sku,
             location: &level.location,
             quantity: *quantity,
+            fulfilled: progress.fulfilled,
+            cancelled: progress.cancelled,
+            returned: progress.returned,
         };
         Self {
             id: &reservation.id,
@@ -92,14 +104,16 @@ struct Deduction {
 #[utoipa::path(tag = "Stock", params(Sku, Location, IdempotencyKey), request_body = Deduction, responses(
     (status = 201, description = "Sold", body = ReservationView),
     (status = 404, description = "`unknown_sku`"),
-    (status = 409, description = "`insufficient_stock`, or `reservation_<status>` for a replay that has lost its units"),
+    (status = 409, description = "`insufficient_stock`, a sale rule, or `reservation_<status>` for a replay that has lost its units"),
 ))]
 #[post("/{sku}/deductions")]
 pub async fn deduct(_: Key, state: Shared, mut input: Input) -> Reply {
     let level = level_key(&input, &["location"])?;
     let Deduction { quantity, id, user } = input.json().await?;
-    let lines = vec![Line { level, quantity: quantity.get() }];
-    place(&state, id.or(input.key()?), lines, user, Status::Fulfilled, None).await
+    let lines = [Line::new(level, quantity.get())].into();
+    let hold = Hold { asked_seconds: None, default_seconds: 0 };
+    let cart = Cart::new(id.or(input.key()?), lines, user, Status::Fulfilled, hold);
+    submit(&state, Request::Reserve(cart)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -127,11 +141,20 @@ struct NewReservation {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewLine {
+pub struct NewLine {
     sku: Id,
     location: Option<Id>,
     #[schema(inline)]
     quantity: Quantity,
+    #[serde(default, rename = "fulfilled")]
+    #[schema(ignore, value_type = Object)]
+    _fulfilled: IgnoredAny,
+    #[serde(default, rename = "cancelled")]
+    #[schema(ignore, value_type = Object)]
+    _cancelled: IgnoredAny,
+    #[serde(default, rename = "returned")]
+    #[schema(ignore, value_type = Object)]
+    _returned: IgnoredAny,
 }
 
 /// `held` by default.
@@ -146,142 +169,75 @@ enum FirstStatus {
 /// Reserve a cart
 ///
 /// It is taken whole or not at all. A retry with the same key finds its reservation, even when the
-/// SKU has since sold out.
+/// SKU has since sold out. A shopper may make holds for themselves, whose ids are derived from
+/// the ones that they send.
 #[utoipa::path(tag = "Reservations", params(IdempotencyKey), request_body = NewReservation, responses(
     (status = 201, description = "Reserved", body = ReservationView),
     (status = 404, description = "`unknown_sku`"),
-    (status = 409, description = "`insufficient_stock`, or `reservation_<status>` for a replay that has lost its units"),
+    (status = 409, description = "`insufficient_stock`, a sale rule, or `reservation_<status>` for a replay that has lost its units"),
 ))]
 #[post("")]
-async fn reserve(_: Key, state: Shared, mut input: Input) -> Reply {
+async fn reserve(actor: Actor, state: Shared, mut input: Input) -> Reply {
     input.query(&[])?;
     let body: NewReservation = input.json().await?;
-    if !(1..=CART_LINES).contains(&body.lines.len()) {
-        return Err(Problem::invalid("lines", format_args!("must have 1 to {CART_LINES} entries")));
-    }
-    let line = |line: NewLine| Line {
-        level: LevelKey::new(line.sku, line.location),
-        quantity: line.quantity.get(),
-    };
     let status = match body.status {
         None | Some(FirstStatus::Held) => Status::Held,
         Some(FirstStatus::Confirmed) => Status::Confirmed,
         Some(FirstStatus::Fulfilled) => Status::Fulfilled,
     };
-    let lines = body.lines.into_iter().map(line).collect();
-    place(&state, body.id.or(input.key()?), lines, body.user, status, body.hold_seconds).await
+    let (id, lines) = (body.id.or(input.key()?), lines(body.lines)?);
+    let asked_seconds = body.hold_seconds.map(Whole::get);
+    let hold = Hold { asked_seconds, default_seconds: state.hold_seconds };
+    let cart = match actor {
+        Actor::Key => Cart::new(id, lines, body.user, status, hold),
+        Actor::Shopper(shopper) => shopper.cart(id, lines, body.user, status, hold)?,
+    };
+    submit(&state, Request::Reserve(cart)).await
 }
 
-async fn place(
-    state: &Shared,
-    id: Option<Id>,
-    lines: Vec<Line>,
-    user: Option<Id>,
-    status: Status,
-    hold_seconds: Option<HoldSeconds>,
-) -> Reply {
-    let hold =
-        Hold { asked_seconds: hold_seconds.map(Whole::get), default_seconds: state.hold_seconds };
-    let cart =
-        Cart::new(id, lines, user, status, hold).map_err(|why| Problem::invalid("lines", why))?;
-    submit(state, Request::Reserve(cart)).await
+pub fn lines(given: Vec<NewLine>) -> Result<Lines, Problem> {
+    if !(1..=CART_LINES).contains(&given.len()) {
+        return Err(Problem::invalid("lines", format_args!("must have 1 to {CART_LINES} entries")));
+    }
+    let line =
+        |line: NewLine| Line::new(LevelKey::new(line.sku, line.location), line.quantity.get());
+    add_up(given.into_iter().map(line)).map_err(|why| Problem::invalid("lines", why))
+}
+
+/// List a user's reservations
+///
+/// A shopper may list their own.
+#[utoipa::path(tag = "Reservations", params(("user" = Option<String>, Query, description = "Needed with a key", example = "ada"), Paging), responses(
+    (status = 200, description = "Newest first", body = List<ReservationView>),
+))]
+#[get("")]
+async fn list_reservations(Reader(viewer): Reader, state: Shared, input: Input) -> Reply {
+    let query = input.query(&["user", "cursor", "limit"])?;
+    let user = viewer
+        .user(query.one("user")?)?
+        .ok_or_else(|| Problem::invalid("user", "must be given"))?;
+    let place = |text: String| {
+        let (at, id) = text.split_once(' ')?;
+        Some((Time(at.parse().ok()?), Id::trusted(id)))
+    };
+    let before =
+        query.cursor()?.map(|text| place(text).ok_or_else(Query::bad_cursor)).transpose()?;
+    let (found, next) = state.service.stock.reservations_of(&user, before, query.limit()?).await?;
+    let next = next.map(|(at, id)| output::cursor(&format!("{} {id}", at.0)));
+    Ok(output::ok(&List::page(found.iter().map(ReservationView::from).collect(), next)))
 }
 
 /// Read a reservation
+///
+/// A shopper may read their own.
 #[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001")), responses(
     (status = 200, description = "The reservation", body = ReservationView),
     (status = 404, description = "`unknown_reservation`"),
 ))]
 #[get("/{id}")]
-async fn get_reservation(_: ReadKey, state: Shared, input: Input) -> Reply {
+async fn get_reservation(Reader(viewer): Reader, state: Shared, input: Input) -> Reply {
     input.query(&[])?;
     let reservation = state.service.stock.reservations.one(input.path("id")?).await?;
+    let reservation = reservation.filter(|found| viewer.may_see(found.user.as_ref()));
     Ok(output::ok(&ReservationView::from(&reservation.ok_or(Refusal::UnknownReservation)?)))
-}
-
-#[derive(utoipa::IntoResponses)]
-#[expect(dead_code, reason = "it only describes")]
-enum Stepped {
-    /// The step is taken, or had been already
-    #[response(status = 200)]
-    Taken(ReservationView<'static>),
-    /// `unknown_reservation`
-    #[response(status = 404)]
-    Unknown,
-    /// `reservation_<status>` when that status forbids the step, or `insufficient_stock`
-    #[response(status = 409)]
-    Forbidden,
-}
-
-/// Takes the step that the body `B` describes. `call` is the scope of its idempotency key.
-async fn step<B: serde::de::DeserializeOwned + Serialize>(
-    state: Shared,
-    mut input: Input,
-    call: &str,
-    step: impl FnOnce(B) -> Step,
-) -> Reply {
-    input.query(&[])?;
-    let (id, body) = (input.path("id")?, input.json::<B>().await?);
-    let receipt =
-        input.scoped_key(call, &id)?.map(|id| Receipt { id, fingerprint: fingerprint(&body) });
-    submit(&state, Request::Step { id, step: step(body), receipt }).await
-}
-
-#[derive(Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"hold_seconds": 1800})))]
-struct Extension {
-    /// Counted from now.
-    #[schema(inline)]
-    hold_seconds: HoldSeconds,
-}
-
-/// Give a hold a new deadline
-#[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001"), IdempotencyKey), request_body = Extension, responses(Stepped))]
-#[post("/{id}/extend")]
-async fn extend(_: Key, state: Shared, input: Input) -> Reply {
-    step(state, input, "extend", |body: Extension| Step::Extend {
-        hold_seconds: body.hold_seconds.get(),
-    })
-    .await
-}
-
-#[derive(Deserialize, Serialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({})))]
-struct Confirmation {
-    /// For a late payment: take an expired hold's units again, if they are there.
-    #[serde(default)]
-    reacquire: bool,
-}
-
-/// Confirm a hold: it is paid
-#[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001"), IdempotencyKey), request_body = Option<Confirmation>, responses(Stepped))]
-#[post("/{id}/confirm")]
-async fn confirm(_: Key, state: Shared, input: Input) -> Reply {
-    step(state, input, "confirm", |Confirmation { reacquire }| Step::Confirm { reacquire }).await
-}
-
-/// Fulfil a confirmed reservation: it is shipped, and `on_hand` falls
-#[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1001"), IdempotencyKey), responses(Stepped))]
-#[post("/{id}/fulfill")]
-async fn fulfill(_: Key, state: Shared, input: Input) -> Reply {
-    step(state, input, "fulfill", |NoFields {}| Step::Fulfill).await
-}
-
-/// Release a hold
-///
-/// Releasing an unknown id succeeds and bars that id, so a release that overtakes its reserve
-/// strands nothing.
-#[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1002"), IdempotencyKey), responses(Stepped))]
-#[post("/{id}/release")]
-async fn release(_: Key, state: Shared, input: Input) -> Reply {
-    step(state, input, "release", |NoFields {}| Step::Release).await
-}
-
-/// Cancel a confirmed reservation
-#[utoipa::path(tag = "Reservations", params(("id" = String, Path, example = "order-1003"), IdempotencyKey), responses(Stepped))]
-#[post("/{id}/cancel")]
-async fn cancel(_: Key, state: Shared, input: Input) -> Reply {
-    step(state, input, "cancel", |NoFields {}| Step::Cancel).await
 }

@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
-use super::with_service;
+use super::{progress_bar, with_service};
 use crate::config::StoreConfig;
 use crate::findings::Scope;
 use crate::limits::AUDIT_SAMPLE;
@@ -26,9 +24,7 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let scope = Scope { sample: options.sample.map(Whole::get), repair: options.repair };
-    let style =
-        ProgressStyle::with_template("{wide_bar} {human_pos} of about {human_len} checked")?;
-    let progress = ProgressBar::new(0).with_style(style);
+    let progress = progress_bar(0, "checked")?;
     let report = with_service(&options.stores, async |service| {
         Ok(crate::audit::run(service, scope, progress).await?)
     })

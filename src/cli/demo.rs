@@ -4,11 +4,11 @@
 use anyhow::anyhow;
 use serde_json::json;
 
-use crate::catalog::{Conditions, Draft, Edit, Write};
+use crate::catalog::{self, Conditions, Draft, Write};
 use crate::counters::{self, Action, CountKey};
 use crate::limits::HOLD_SECONDS;
 use crate::service::Service;
-use crate::stock::{Cart, Guard, Hold, LevelKey, Line, Request, Status};
+use crate::stock::{Cart, Change, Edit, Guard, Hold, LevelKey, Line, Request, Status};
 use crate::value::Id;
 
 const LEVELS: [(&str, i64); 4] =
@@ -25,15 +25,16 @@ const PRODUCTS: [(&str, &str, i64, &[&str]); 2] = [
 
 pub async fn load(service: &Service) -> anyhow::Result<()> {
     let level = |sku| LevelKey::new(Id::trusted(sku), None);
-    let mut requests = Vec::from(LEVELS.map(|(sku, on_hand)| Request::Set {
-        level: level(sku),
-        on_hand,
-        guard: Guard::Absent,
+    let mut requests = Vec::from(LEVELS.map(|(sku, on_hand)| {
+        Request::Edit(
+            Edit { level: level(sku), change: Change::Set { on_hand, guard: Guard::Absent } },
+            None,
+        )
     }));
     for (id, status) in ORDERS {
-        let lines = vec![Line { level: level("mug-blue"), quantity: 2 }];
+        let lines = [Line::new(level("mug-blue"), 2)].into();
         let hold = Hold { asked_seconds: None, default_seconds: HOLD_SECONDS };
-        let cart = Cart::new(Some(Id::trusted(id)), lines, Some(Id::trusted("ada")), status, hold)?;
+        let cart = Cart::new(Some(Id::trusted(id)), lines, Some(Id::trusted("ada")), status, hold);
         requests.push(Request::Reserve(cart));
     }
     for request in requests {
@@ -56,7 +57,7 @@ pub async fn load(service: &Service) -> anyhow::Result<()> {
         let conditions = Conditions { if_none_match: Some("*".into()), ..Conditions::default() };
         let _ = service
             .catalog
-            .write(Write { id: Id::trusted(id), edit: Edit::Put(content), conditions }, 0)
+            .write(Write { id: Id::trusted(id), edit: catalog::Edit::Put(content), conditions }, 0)
             .await?;
     }
     Ok(())

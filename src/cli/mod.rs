@@ -2,6 +2,10 @@
 
 mod audit;
 mod demo;
+mod export;
+mod import;
+mod sheet;
+mod token;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -9,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
 use secrecy::ExposeSecret;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
@@ -20,7 +25,7 @@ use crate::service::Service;
 use crate::store::mysql::MySql;
 use crate::{api, server};
 
-/// The exit status of a command that could not do its job. 1 is an audit that found something.
+/// The exit status of a command that could not do its job. 1 is for faults that it found.
 const FAILED: u8 = 2;
 
 #[derive(Parser)]
@@ -52,6 +57,14 @@ enum Command {
     Migrate(DatabaseConfig),
     /// Check the books; exits 1 on a mismatch
     Audit(audit::Options),
+    /// Print a shopper token
+    Token(token::Options),
+    /// Set levels from a CSV file; exits 1 if any line is not applied
+    #[command(subcommand)]
+    Import(import::What),
+    /// Write levels as CSV
+    #[command(subcommand)]
+    Export(export::What),
     /// Load the small shop that the examples in Swagger UI use
     Demo(StoreConfig),
     /// Print the OpenAPI document
@@ -81,6 +94,9 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
                 .context("STOCKADE_DATABASE_URL")?;
         }
         Command::Audit(options) => return audit::run(options).await,
+        Command::Token(options) => token::run(&options)?,
+        Command::Import(import::What::Stock(options)) => return import::run(&options).await,
+        Command::Export(export::What::Stock(options)) => export::run(&options).await?,
         Command::Demo(config) => with_service(&config, demo::load).await?,
         Command::Openapi => println!("{}", api::document().to_pretty_json()?),
     }
@@ -97,6 +113,14 @@ async fn with_service<T>(
     result
 }
 
+/// Drawn only on a terminal.
+fn progress_bar(length: usize, done: &str) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template(&format!(
+        "{{wide_bar}} {{human_pos}} of {{human_len}} {done}"
+    ))?;
+    Ok(ProgressBar::new(length as u64).with_style(style))
+}
+
 /// Puts a wrong or missing setting in one line that names its variable as well as its flag.
 fn explain(error: clap::Error) -> anyhow::Error {
     let about_a_setting = matches!(
@@ -111,8 +135,9 @@ fn explain(error: clap::Error) -> anyhow::Error {
     let paragraph = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
     let message = paragraph.map(str::trim).collect::<Vec<_>>().join(" ");
     let commands = <Cli as clap::CommandFactory>::command();
-    let mut settings =
-        commands.get_subcommands().chain([&commands]).flat_map(clap::Command::get_arguments);
+    let nested = commands.get_subcommands().flat_map(clap::Command::get_subcommands);
+    let all = commands.get_subcommands().chain(nested).chain([&commands]);
+    let mut settings = all.flat_map(clap::Command::get_arguments);
     match settings.find(|arg| arg.get_long() == Some(name)).and_then(clap::Arg::get_env) {
         Some(variable) => anyhow::anyhow!("{}: {message}", variable.display()),
         None => anyhow::anyhow!(message),

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::history::HistoryRow;
-use super::model::{Figures, Level, LevelKey, Reservation};
+use super::model::{Figures, Level, LevelKey, MovementKind, Reservation};
 use super::reconcile::{next_after, page, reconcile};
 use super::{Stock, tables};
 use crate::findings::{Findings, Scope};
@@ -61,7 +61,7 @@ async fn reserved_units(
     let add = |open: Reservation| {
         for line in open.lines.iter() {
             let sum = reserved.entry(line.level.clone()).or_default();
-            *sum = sum.plus(open.status.footprint().times(line.quantity));
+            *sum = sum.plus(line.footprint(open.status));
         }
     };
     snapshot
@@ -90,7 +90,9 @@ async fn check_history(
     let add = |row: HistoryRow| {
         let (sum, count) = sums.entry(row.level).or_default();
         *sum = row.movements.iter().fold(*sum, |sum, movement| sum.plus(movement.change));
-        *count += row.movements.len() as i64;
+        let is_opening =
+            row.movements.iter().any(|movement| movement.kind == MovementKind::Opening);
+        *count += if is_opening { row.last_seq } else { row.movements.len() as i64 };
     };
     let of_levels = tables::named_levels(levels.iter().map(Level::key));
     snapshot.scan(sql![HistoryRow::select_all(), of_levels], add).await?;

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::model::{Figures, Level, LevelKey, Movement, MovementKind, Reservation};
-use super::request::Receipt;
+use super::model::{Figures, Level, LevelKey, Movement, MovementKind, Reservation, Stepped};
+use super::request::{How, Receipt, Refusal};
+use super::sale::{Buyer, SaleRules, Standing};
 use crate::value::{Id, Time};
 
 #[derive(Clone, Debug, Default)]
@@ -14,9 +15,18 @@ pub struct Books {
     pub now: Time,
     pub levels: HashMap<LevelKey, Level>,
     pub reservations: HashMap<Id, Reservation>,
-    /// Fingerprints, by receipt id.
-    pub receipts: HashMap<Uuid, i64>,
+    /// Those of the batch's users whom a limit may concern.
+    pub buyers: HashMap<Id, Buyer>,
+    pub receipts: HashMap<Uuid, Remembered>,
     pub changes: Changes,
+}
+
+/// The first request with some idempotency key.
+#[derive(Clone, Debug)]
+pub struct Remembered {
+    pub fingerprint: i64,
+    /// For each entry of a batch call.
+    pub results: Vec<Result<How, Refusal>>,
 }
 
 /// Kept in key order, so that two transactions never write the same keys in opposite orders.
@@ -26,6 +36,9 @@ pub struct Changes {
     pub movements: BTreeMap<LevelKey, Vec<Movement>>,
     pub new_reservations: BTreeSet<Id>,
     pub changed_reservations: BTreeSet<Id>,
+    /// In the order in which they were taken.
+    pub steps: Vec<Stepped>,
+    pub buyers: BTreeSet<Id>,
     pub receipts: BTreeSet<Uuid>,
 }
 
@@ -37,8 +50,13 @@ impl Changes {
 
 impl Books {
     pub fn open_level(&mut self, key: &LevelKey) {
-        let level =
-            Level { key: key.clone(), figures: Figures::default(), booked_on_hand: 0, last_seq: 0 };
+        let level = Level {
+            key: key.clone(),
+            figures: Figures::default(),
+            booked_on_hand: 0,
+            last_seq: 0,
+            rules: SaleRules::default(),
+        };
         self.levels.insert(key.clone(), level);
         self.changes.new_levels.insert(key.clone());
     }
@@ -67,8 +85,17 @@ impl Books {
         }
     }
 
-    pub fn put(&mut self, reservation: Reservation) {
+    pub fn put(&mut self, mut reservation: Reservation, kind: MovementKind) {
+        reservation.changed_at = self.now;
+        let Reservation { status, expires_at, .. } = reservation;
         let id = reservation.id.clone();
+        self.changes.steps.push(Stepped(
+            id.clone(),
+            kind,
+            status,
+            reservation.user.clone(),
+            expires_at,
+        ));
         if self.reservations.insert(id.clone(), reservation).is_none() {
             self.changes.new_reservations.insert(id);
         } else if !self.changes.new_reservations.contains(&id) {
@@ -76,8 +103,19 @@ impl Books {
         }
     }
 
-    pub fn remember(&mut self, receipt: Receipt) {
-        self.receipts.insert(receipt.id, receipt.fingerprint);
+    pub fn set_standing(&mut self, user: &Id, standing: Standing) {
+        // A row that was pruned and made again must not repeat a version.
+        let version = self.now.0 * 1000;
+        let unseen = || Buyer { user: user.clone(), version, standing: Standing::default() };
+        let buyer = self.buyers.entry(user.clone()).or_insert_with(unseen);
+        if buyer.standing != standing {
+            buyer.standing = standing;
+            self.changes.buyers.insert(user.clone());
+        }
+    }
+
+    pub fn remember(&mut self, receipt: Receipt, results: Vec<Result<How, Refusal>>) {
+        self.receipts.insert(receipt.id, Remembered { fingerprint: receipt.fingerprint, results });
         self.changes.receipts.insert(receipt.id);
     }
 }

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::Stock;
-use super::request::{Request, Step};
+use super::request::Request;
 use crate::limits::BATCH_ROWS;
 use crate::store::mysql::{self, Session};
 use crate::store::sql::{Json, List, NOW, sql};
@@ -100,11 +100,7 @@ impl Sweeper {
         }
         if self.in_flight.insert(id.clone()) {
             let id = id.clone();
-            let answer = self.stock.submit(Request::Step {
-                id: id.clone(),
-                step: Step::Touch,
-                receipt: None,
-            });
+            let answer = self.stock.submit(Request::expiry(id.clone()));
             self.answers.spawn(async move {
                 let _ = answer.await;
                 id

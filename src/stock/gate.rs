@@ -37,6 +37,12 @@ impl Grants {
     }
 }
 
+/// The gate knows neither users nor times, so for a SKU whose rules need those it stays shut, and
+/// the read behind it does the shielding.
+fn units(level: &Level) -> i64 {
+    if level.rules.can_refuse() { 0 } else { level.sellable() }
+}
+
 impl Gate {
     /// Takes what the carts want, as far as it is there. Without Redis, nothing is granted.
     pub async fn take<'c>(&self, carts: impl Iterator<Item = &'c Cart>) -> Grants {
@@ -77,7 +83,7 @@ impl Gate {
                 let mut call = SETTLE.prepare_invoke();
                 call.arg(TTL_SECONDS).arg(mode);
                 for level in levels {
-                    call.key(self.key(shard, &level.key)).arg(level.figures.available());
+                    call.key(self.key(shard, &level.key)).arg(units(level));
                 }
                 self.0.redis.run::<u64>(&call).await.unwrap_or(0)
             },

@@ -6,7 +6,7 @@ use sqlx::mysql::MySqlRow;
 use super::model::{Figures, LevelKey, Movement};
 use super::tables::StoredMovement;
 use crate::store::mysql::{self, Session};
-use crate::store::sql::{Json, Sql, sql};
+use crate::store::sql::{AnyOf, Json, Sql, sql};
 use crate::value::Time;
 
 /// What one transaction did to one level.
@@ -23,6 +23,16 @@ impl HistoryRow {
         sql![
             "SELECT sku, location, last_seq, at_ms, on_hand, held, confirmed, movements FROM stock_history"
         ]
+    }
+
+    /// Newest first.
+    pub fn entries(self) -> impl Iterator<Item = Entry> {
+        let (mut seq, mut balance) = (self.last_seq + 1, self.balance);
+        self.movements.into_iter().rev().map(move |movement| {
+            let after = balance;
+            (seq, balance) = (seq - 1, balance.plus(movement.change.times(-1)));
+            Entry { level: self.level.clone(), seq, at: self.at, movement, balance: after }
+        })
     }
 }
 
@@ -41,8 +51,20 @@ impl FromRow<'_, MySqlRow> for HistoryRow {
     }
 }
 
+/// A condition for the rows of each level whose `last_seq` stands in this relation to a number.
+pub(super) fn rows_where<'k>(
+    relation: &'static str,
+    rows: impl IntoIterator<Item = (&'k LevelKey, i64)>,
+) -> Sql {
+    let each = rows.into_iter().map(|(LevelKey { sku, location }, seq)| {
+        sql!["sku = ", sku, " AND location = ", location, " AND last_seq", relation, seq]
+    });
+    sql![" WHERE ", AnyOf(each)]
+}
+
 /// A movement in its place in the history.
 pub struct Entry {
+    pub level: LevelKey,
     pub seq: i64,
     pub at: Time,
     pub movement: Movement,
@@ -79,16 +101,7 @@ pub(super) async fn read(
         ])
         .await?;
 
-    let mut entries = Vec::new();
-    for row in mysql::decode::<HistoryRow>(&top)?.into_iter().chain(mysql::decode(&rest)?) {
-        let (mut seq, mut balance) = (row.last_seq, row.balance);
-        for movement in row.movements.into_iter().rev() {
-            let before = balance.plus(movement.change.times(-1));
-            if (oldest..=newest).contains(&seq) {
-                entries.push(Entry { seq, at: row.at, movement, balance });
-            }
-            (seq, balance) = (seq - 1, before);
-        }
-    }
-    Ok(entries)
+    let rows = mysql::decode::<HistoryRow>(&top)?.into_iter().chain(mysql::decode(&rest)?);
+    let entries = rows.flat_map(HistoryRow::entries);
+    Ok(entries.filter(|entry| (oldest..=newest).contains(&entry.seq)).collect())
 }

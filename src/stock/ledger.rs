@@ -10,11 +10,11 @@ use super::books::Books;
 use super::gate::Gate;
 use super::lanes::{Blocked, Lane, Row};
 use super::locking::{Locked, Wait, lock};
-use super::request::{Outcome, Request};
-use super::{rules, tables};
+use super::model::{Level, LevelKey};
+use super::request::{Change, Outcome, Request};
+use super::{feed, rules, tables};
 use crate::store::batch::{fail, shed_overdue};
 use crate::store::mysql::{self, Cause, Session};
-use crate::store::sql::sql;
 use crate::store::{Stores, Unavailable, retries};
 
 /// Looking keys up costs as much as inserting them, and most are new. So they are inserted unseen,
@@ -124,7 +124,10 @@ impl Ledger {
 
             match self.commit(&locked.books).await {
                 Ok(()) => {
-                    self.gate.settle(locked.books.levels.into_values());
+                    // A new level's rules haven't been read. Its first cart opens its gate.
+                    let Books { levels, changes, .. } = locked.books;
+                    let is_old = |level: &Level| !changes.new_levels.contains(&level.key);
+                    self.gate.settle(levels.into_values().filter(is_old));
                     return Ok(verdicts);
                 }
                 Err(Failure::Unknown(error)) => return Err(error),
@@ -139,10 +142,13 @@ impl Ledger {
                     Cause::DuplicateKey => self.wary_until = Instant::now() + WARY_FOR,
                     // Each then waits for its own gap.
                     Cause::Locked if self.lane == Lane::NewLevels => {
-                        let levels = requests.iter().flat_map(|request| request.levels()).cloned();
-                        return Ok(levels
-                            .map(|level| Verdict::Blocked(Blocked::By(Row::Level(level))))
-                            .collect());
+                        let is_new =
+                            |level: &&LevelKey| locked.books.changes.new_levels.contains(level);
+                        let wait = |request: &&Request| match request.levels().find(is_new) {
+                            Some(level) => Blocked::By(Row::Level(level.clone())),
+                            None => Blocked::NewLevel,
+                        };
+                        return Ok(requests.iter().map(wait).map(Verdict::Blocked).collect());
                     }
                     Cause::Deadlock | Cause::Connection => {}
                     Cause::Locked | Cause::Statement => return Err(error),
@@ -156,7 +162,10 @@ impl Ledger {
         if let Some(row) = locked.blocking(request) {
             return Verdict::Blocked(Blocked::By(row));
         }
-        let opens_level = matches!(request, Request::Set { level, .. } if !locked.books.levels.contains_key(level));
+        let opens_level = request.edits().iter().any(|edit| {
+            matches!(edit.change, Change::Set { .. })
+                && !locked.books.levels.contains_key(&edit.level)
+        });
         if opens_level && matches!(self.lane, Lane::Main | Lane::Contended) {
             return Verdict::Blocked(Blocked::NewLevel);
         }
@@ -184,13 +193,7 @@ impl Ledger {
     async fn was_applied(&mut self, commit_id: Uuid) -> Result<bool, Failure> {
         let mysql = &self.gate.0.mysql;
         let ask = || async {
-            let [_, rows] = mysql
-                .session()
-                .run([
-                    sql!["INSERT IGNORE INTO ledger_commits (id, applied) VALUES ", (commit_id, 0)],
-                    sql!["SELECT applied FROM ledger_commits WHERE id = ", commit_id],
-                ])
-                .await?;
+            let [_, rows] = mysql.session().run(feed::settle_commit(commit_id)).await?;
             mysql::decode_one::<(bool,)>(&rows)
         };
         match ask.retry(retries()).await {

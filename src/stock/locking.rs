@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 use sqlx::Row as _;
-use uuid::Uuid;
 
-use super::books::Books;
+use super::books::{Books, Remembered};
 use super::lanes::Row;
 use super::model::{Level, LevelKey, Reservation};
 use super::request::Request;
+use super::sale::{Buyer, concerned_users};
 use super::tables;
 use crate::limits::CART_LINES;
 use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
-use crate::store::sql::{NOW, Sql, sql};
+use crate::store::sql::{Json, NOW, Sql, sql};
 
 /// Time for other instances' batches to commit, and too little for anyone to notice.
 const BRIEFLY: Duration = Duration::from_millis(25);
@@ -107,13 +107,21 @@ pub async fn lock(
         .await?;
     books.levels = Level::by_key(&levels)?;
     books.reservations.extend(Reservation::by_key(&keyed)?);
-    books.receipts = mysql::decode::<(Uuid, i64)>(&receipts)?.into_iter().collect();
+    for (id, fingerprint, Json(results)) in mysql::decode(&receipts)? {
+        books.receipts.insert(id, Remembered { fingerprint, results });
+    }
 
     // A locking read leaves out skipped rows and unknown ones alike. A plain one tells them apart.
     let absent_levels = wanted.iter().filter(|key| !books.levels.contains_key(key));
     let time = if levels.is_empty() { sql!["SELECT ", NOW, " AS now"] } else { sql![] };
-    let [absent_levels, reservations, time] =
-        session.run([Level::select(absent_levels), Reservation::select(absent_ids), time]).await?;
+    let buyers = Buyer::select(concerned_users(
+        &books,
+        requests.iter().filter_map(|request| request.cart()),
+    ));
+    let [absent_levels, reservations, time, buyers] = session
+        .run([Level::select(absent_levels), Reservation::select(absent_ids), time, buyers])
+        .await?;
+    books.buyers = Buyer::by_key(&buyers)?;
     books.now = levels.last().or(time.last()).ok_or(sqlx::Error::RowNotFound)?.try_get("now")?;
     let levels = Level::by_key(&absent_levels)?.into_keys().map(Row::Level);
     let reservations = Reservation::by_key(&reservations)?.into_keys().map(Row::Reservation);

@@ -2,29 +2,45 @@
 //!
 //! ```text
 //! request -> intake -> gate --admitted--> ledger: lock, rules, write, commit -> answer
-//!                           \--refused--> one read without locks -> answer, or on to the ledger
+//!                           \--refused--> screen: reads without locks -> answer, or on to the ledger
 //! ```
 
 mod audit;
 mod books;
 mod expiry;
+mod feed;
 mod gate;
 mod history;
 mod intake;
 mod lanes;
 mod ledger;
+mod lists;
 mod locking;
 mod model;
 mod reconcile;
 mod request;
+mod retention;
 mod rules;
+mod sale;
+mod screen;
 mod tables;
+mod winners;
 
+use std::sync::Arc;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub use self::feed::{Cursor, Event, Happening};
 pub use self::history::Entry;
 pub use self::model::*;
 pub use self::request::*;
+pub use self::sale::SaleRules;
+use crate::limits::QUEUE_WAIT;
 use crate::store::batch::{self, Batcher, Reader};
+use crate::store::mysql::Session;
 use crate::store::{Stores, Unavailable};
+
+const UNBATCHED_CONNECTIONS: usize = 6;
 
 type Job = batch::Job<Request, Outcome>;
 
@@ -32,6 +48,7 @@ type Job = batch::Job<Request, Outcome>;
 pub struct Stock {
     stores: Stores,
     requests: Batcher<Request, Outcome>,
+    turns: Arc<Semaphore>,
     pub levels: Reader<Level>,
     pub reservations: Reader<Reservation>,
 }
@@ -43,12 +60,14 @@ impl Stock {
         Self {
             stores: stores.clone(),
             requests,
+            turns: Arc::new(Semaphore::new(UNBATCHED_CONNECTIONS)),
             levels: Reader::start("level_reads", stores),
             reservations: Reader::start("reservation_reads", stores),
         }
     }
 
-    pub fn start_chores(&self) {
+    pub fn start_chores(&self, retention_days: i64) {
+        self.stores.tasks.chore(retention::run(self.clone(), retention_days));
         self.stores.tasks.chore(expiry::run(self.clone()));
         self.stores.tasks.chore(reconcile::run(self.clone()));
     }
@@ -61,23 +80,10 @@ impl Stock {
         self.requests.submit(request, rows)
     }
 
-    /// Up to `limit` of a level's movements, newest first, from the one before `before_seq`.
-    pub async fn movements(
-        &self,
-        key: LevelKey,
-        before_seq: Option<i64>,
-        limit: i64,
-    ) -> Result<Option<Vec<Entry>>, Unavailable> {
-        let Some(mut level) = self.levels.one(key.clone()).await? else { return Ok(None) };
-        // So that the history that is shown adds up to the level that is shown.
-        if level.unbooked() != 0
-            && let Ok(Done { subject: Subject::Level(booked), .. }) =
-                self.submit(Request::Touch(key)).await?
-        {
-            level = booked;
-        }
-        let newest = before_seq.map_or(level.last_seq, |seq| level.last_seq.min(seq - 1));
-        let mut session = self.stores.mysql.session();
-        Ok(Some(history::read(&mut session, &level.key, newest - limit + 1, newest).await?))
+    /// A session for work that isn't batched. It takes turns, so the ledger always finds a connection.
+    async fn aside(&self) -> Result<(Session, SemaphorePermit<'_>), Unavailable> {
+        let turn = tokio::time::timeout(QUEUE_WAIT, self.turns.acquire()).await;
+        let turn = turn.ok().and_then(Result::ok).ok_or(Unavailable::Overloaded)?;
+        Ok((self.stores.mysql.session(), turn))
     }
 }

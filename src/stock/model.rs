@@ -5,11 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::value::{Id, Time};
+use super::sale::SaleRules;
+use crate::limits::MAX_NUMBER;
+use crate::value::{Id, Time, is_default};
 
 pub const DEFAULT_LOCATION: &str = "default";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LevelKey {
     pub sku: Id,
     pub location: Id,
@@ -29,7 +31,7 @@ impl std::fmt::Display for LevelKey {
 }
 
 /// A level's three figures, or a change to them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Figures {
     pub on_hand: i64,
     pub held: i64,
@@ -70,7 +72,7 @@ impl std::fmt::Display for Figures {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Level {
     pub key: LevelKey,
     pub figures: Figures,
@@ -78,9 +80,18 @@ pub struct Level {
     pub booked_on_hand: i64,
     /// The number of the level's last movement.
     pub last_seq: i64,
+    /// Its SKU's.
+    #[serde(skip)]
+    pub rules: SaleRules,
 }
 
 impl Level {
+    /// What may still be promised: the available units, and what is left of the backorder allowance.
+    pub fn sellable(&self) -> i64 {
+        let Figures { on_hand, held, confirmed } = self.figures;
+        ((on_hand + self.rules.backorder).min(MAX_NUMBER) - held - confirmed).max(0)
+    }
+
     /// What `on_hand` has gained in SQL since the last movement.
     pub fn unbooked(&self) -> i64 {
         self.figures.on_hand - self.booked_on_hand
@@ -93,7 +104,16 @@ impl Level {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema, strum::EnumString, strum::IntoStaticStr,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    strum::EnumString,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -107,19 +127,12 @@ pub enum Status {
 }
 
 impl Status {
-    /// What one reserved unit does to its level in this status. A step moves the difference.
-    pub fn footprint(self) -> Figures {
-        let none = Figures::default();
-        match self {
-            Self::Held => Figures { held: 1, ..none },
-            Self::Confirmed => Figures { confirmed: 1, ..none },
-            Self::Fulfilled => Figures::on_hand(-1),
-            Self::Released | Self::Cancelled | Self::Expired => none,
-        }
+    pub fn has_units(self) -> bool {
+        matches!(self, Self::Held | Self::Confirmed | Self::Fulfilled)
     }
 
-    pub fn has_units(self) -> bool {
-        self.footprint() != Figures::default()
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Held | Self::Confirmed)
     }
 
     pub fn name(self) -> &'static str {
@@ -131,19 +144,64 @@ impl Status {
 pub struct Line {
     pub level: LevelKey,
     pub quantity: i64,
+    pub progress: Progress,
 }
+
+/// What has become of a line's units.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    #[serde(skip_serializing_if = "is_default")]
+    pub fulfilled: i64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cancelled: i64,
+    /// Of those fulfilled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub returned: i64,
+    /// The limit that they count against, named by when it was set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counted_since_ms: Option<i64>,
+}
+
+impl Line {
+    pub fn new(level: LevelKey, quantity: i64) -> Self {
+        Self { level, quantity, progress: Progress::default() }
+    }
+
+    /// Units that are neither shipped nor cancelled.
+    pub fn open(&self) -> i64 {
+        self.quantity - self.progress.fulfilled - self.progress.cancelled
+    }
+
+    /// What it does to its level in this status. A step moves the level by the difference.
+    pub fn footprint(&self, status: Status) -> Figures {
+        let open_if = |wanted| if status == wanted { self.open() } else { 0 };
+        Figures {
+            on_hand: -self.progress.fulfilled,
+            held: open_if(Status::Held),
+            confirmed: open_if(Status::Confirmed),
+        }
+    }
+}
+
+/// One line a level.
+pub type Lines = Arc<[Line]>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub id: Id,
     pub status: Status,
-    /// One line a level.
-    pub lines: Arc<[Line]>,
+    pub lines: Lines,
     pub user: Option<Id>,
     /// `None` for an id that a release barred before anything was reserved under it.
     pub fingerprint: Option<i64>,
     pub created_at: Time,
     pub expires_at: Option<Time>,
+    pub changed_at: Time,
+    /// Made with a shopper token, so its units count towards the cap on what they may hold.
+    pub by_shopper: bool,
+    /// Whether it was a cancellation that ended it, even though some units were shipped.
+    pub rest_cancelled: bool,
 }
 
 impl Reservation {
@@ -152,8 +210,8 @@ impl Reservation {
     }
 }
 
-/// What moved a level: a reservation entering a status, a `set`, an `adjusted` delta, or an
-/// `external` change made in SQL.
+/// What happened: a step of a reservation, a `set`, an `adjusted` delta, or an `external` change
+/// made in SQL. An `opening` stands for all the movements that retention has pruned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MovementKind {
@@ -163,9 +221,13 @@ pub enum MovementKind {
     Released,
     Cancelled,
     Expired,
+    Extended,
+    Amended,
+    Returned,
     Set,
     Adjusted,
     External,
+    Opening,
 }
 
 impl From<Status> for MovementKind {
@@ -188,3 +250,7 @@ pub struct Movement {
     /// An adjustment's reason; for any other kind, the reservation's id.
     pub note: Option<smol_str::SmolStr>,
 }
+
+/// A step of a reservation, and how it left it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stepped(pub Id, pub MovementKind, pub Status, pub Option<Id>, pub Option<Time>);

@@ -3,10 +3,9 @@
 //! It sets gates from the ledger, and books changes made to `on_hand` in SQL. Any other
 //! disagreement is the audit's to report, and nobody's to rewrite.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use uuid::Builder;
 
 use super::Stock;
 use super::gate::Gate;
@@ -18,8 +17,6 @@ use crate::store::tasks::rest;
 
 const PAGE_LEVELS: i64 = 1_000;
 const PAUSE: Duration = Duration::from_millis(500);
-/// A commit is only ever asked about within seconds.
-const KEEP_COMMITS: Duration = Duration::from_secs(3600);
 
 pub async fn run(stock: Stock) {
     let mut session = stock.stores.mysql.session();
@@ -30,7 +27,7 @@ pub async fn run(stock: Stock) {
             after = next_after(&levels);
             // Not waited for, since someone may have one of the levels locked.
             let _ = tokio::time::timeout(PAUSE, reconcile(&stock, &levels)).await;
-            forget_old_commits(&mut session).await
+            Ok::<_, mysql::Error>(())
         };
         rest("reconcile", round.await, PAUSE).await;
     }
@@ -60,11 +57,4 @@ pub(super) async fn reconcile(stock: &Stock, levels: &[Level]) {
 
     let changed_in_sql = levels.iter().filter(|level| level.unbooked() != 0);
     join_all(changed_in_sql.map(|level| stock.submit(Request::Touch(level.key.clone())))).await;
-}
-
-async fn forget_old_commits(session: &mut Session) -> Result<(), mysql::Error> {
-    let cutoff = (SystemTime::now() - KEEP_COMMITS).duration_since(UNIX_EPOCH).unwrap_or_default();
-    let cutoff =
-        Builder::from_unix_timestamp_millis(cutoff.as_millis() as u64, &[0; 10]).into_uuid();
-    session.prune(sql![" FROM ledger_commits WHERE id < ", cutoff]).await.map(drop)
 }

@@ -4,31 +4,34 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
-use sqlx::FromRow;
 use sqlx::mysql::MySqlRow;
+use sqlx::{FromRow, Row};
 use uuid::Uuid;
 
 use super::books::Books;
-use super::model::{Figures, Level, LevelKey, Line, Movement, MovementKind, Reservation, Status};
+use super::model::{
+    Figures, Level, LevelKey, Line, Movement, MovementKind, Progress, Reservation, Status,
+};
+use super::{feed, sale};
 use crate::store::batch::Record;
 use crate::store::sql::{Json, List, Name, Pairs, Part, ROW_TIME, Sql, sql};
-use crate::value::{Id, Time};
+use crate::value::{Id, Time, is_default};
 
 const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq";
 /// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
 const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
-const RESERVATION_COLUMNS: &str =
-    "id, status, cart, user, fingerprint, created_at_ms, expires_at_ms";
+const RESERVATION_COLUMNS: &str = "id, status, cart, user, fingerprint, created_at_ms, expires_at_ms, changed_at_ms, by_shopper, rest_cancelled";
 
 impl Level {
     pub(super) fn select_all() -> Sql {
-        sql!["SELECT ", LEVEL_COLUMNS, FROM_LEVELS]
+        sql!["SELECT ", LEVEL_COLUMNS, ", ", sale::RULES_OF_LEVEL, FROM_LEVELS]
     }
 }
 
 /// Levels, each with the time in a last column. A statement of its own would cost as much again.
 pub fn select_levels_and_time<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
-    sql!["SELECT ", LEVEL_COLUMNS, ", ", ROW_TIME, " AS now", FROM_LEVELS, named_levels(keys)]
+    let columns = sql![LEVEL_COLUMNS, ", ", sale::RULES_OF_LEVEL, ", ", ROW_TIME, " AS now"];
+    sql!["SELECT ", columns, FROM_LEVELS, named_levels(keys)]
 }
 
 pub fn named_levels<'k>(keys: impl IntoIterator<Item = &'k LevelKey>) -> Sql {
@@ -49,16 +52,17 @@ impl Record for Level {
 
 impl FromRow<'_, MySqlRow> for Level {
     fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
-        let (sku, location, on_hand, held, confirmed, booked_on_hand, last_seq) =
+        let (sku, location, on_hand, held, confirmed, booked_on_hand, last_seq, rules) =
             FromRow::from_row(row)?;
+        let rules = Option::map_or_else(rules, Default::default, |Json(rules)| rules);
         let figures = Figures { on_hand, held, confirmed };
-        Ok(Self { key: LevelKey { sku, location }, figures, booked_on_hand, last_seq })
+        Ok(Self { key: LevelKey { sku, location }, figures, booked_on_hand, last_seq, rules })
     }
 }
 
 impl Part for &Level {
     fn write(self, sql: &mut Sql) {
-        let Level { key, figures, booked_on_hand, last_seq } = self;
+        let Level { key, figures, booked_on_hand, last_seq, .. } = self;
         let Figures { on_hand, held, confirmed } = *figures;
         (&key.sku, &key.location, on_hand, held, confirmed, *booked_on_hand, *last_seq).write(sql);
     }
@@ -82,30 +86,33 @@ impl Record for Reservation {
     }
 }
 
+/// A line as `reservations.cart` holds it.
+#[derive(Serialize, Deserialize)]
+struct StoredLine(
+    SmolStr,
+    SmolStr,
+    i64,
+    #[serde(default, skip_serializing_if = "is_default")] Progress,
+);
+
 impl FromRow<'_, MySqlRow> for Reservation {
     fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
-        type Cart = Json<Vec<(SmolStr, SmolStr, i64)>>;
-        let (id, status, Json(cart), user, fingerprint, created_at, expires_at): (
-            _,
-            &str,
-            Cart,
-            _,
-            _,
-            _,
-            _,
-        ) = FromRow::from_row(row)?;
-        let line = |(sku, location, quantity): (SmolStr, SmolStr, i64)| Line {
+        let line = |StoredLine(sku, location, quantity, progress)| Line {
             level: LevelKey { sku: Id::trusted(&sku), location: Id::trusted(&location) },
             quantity,
+            progress,
         };
         Ok(Self {
-            id,
-            status: status.parse().map_err(sqlx::Error::decode)?,
-            lines: cart.into_iter().map(line).collect(),
-            user,
-            fingerprint,
-            created_at,
-            expires_at,
+            id: row.try_get(0)?,
+            status: row.try_get::<&str, _>(1)?.parse().map_err(sqlx::Error::decode)?,
+            lines: row.try_get::<Json<Vec<_>>, _>(2)?.0.into_iter().map(line).collect(),
+            user: row.try_get(3)?,
+            fingerprint: row.try_get(4)?,
+            created_at: row.try_get(5)?,
+            expires_at: row.try_get(6)?,
+            changed_at: row.try_get(7)?,
+            by_shopper: row.try_get(8)?,
+            rest_cancelled: row.try_get(9)?,
         })
     }
 }
@@ -118,8 +125,9 @@ impl Part for Status {
 
 impl Part for &Reservation {
     fn write(self, sql: &mut Sql) {
-        let cart =
-            self.lines.iter().map(|line| (&line.level.sku, &line.level.location, line.quantity));
+        let cart = self.lines.iter().map(|Line { level, quantity, progress }| {
+            StoredLine(level.sku.text(), level.location.text(), *quantity, *progress)
+        });
         let cart = Json(cart.collect::<Vec<_>>());
         (
             &self.id,
@@ -129,6 +137,9 @@ impl Part for &Reservation {
             self.fingerprint,
             self.created_at,
             self.expires_at,
+            self.changed_at,
+            i64::from(self.by_shopper),
+            i64::from(self.rest_cancelled),
         )
             .write(sql);
     }
@@ -151,12 +162,12 @@ impl From<StoredMovement> for Movement {
 }
 
 pub fn select_receipts(ids: impl IntoIterator<Item = Uuid>) -> Sql {
-    sql!["SELECT id, fingerprint FROM stock_receipts WHERE id IN (", List(ids), ")"]
+    sql!["SELECT id, fingerprint, results FROM stock_receipts WHERE id IN (", List(ids), ")"]
 }
 
 /// The statements that store a batch's changes. New rows are plain inserts, so that a key that
 /// someone else has taken meanwhile fails the transaction.
-pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 8] {
+pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 10] {
     let changes = &books.changes;
     let level = |key| &books.levels[key];
     let reservation = |id| &books.reservations[id];
@@ -185,18 +196,27 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 8] {
         }
     }
     let deadlines = deadlines.into_iter().map(|(due, ids)| (due, commit_id, Json(ids)));
-    let receipts = changes.receipts.iter().map(|id| (*id, books.receipts[id], books.now));
+    let receipts = changes.receipts.iter().map(|id| {
+        let first = &books.receipts[id];
+        (*id, first.fingerprint, Json(&first.results), books.now)
+    });
+    let by_user = changes.new_reservations.iter().map(reservation);
+    let by_user = by_user.filter_map(|new| Some((new.user.as_ref()?, new.created_at, &new.id)));
 
     let insert_levels = sql!["INSERT INTO stock_levels (", LEVEL_COLUMNS, ") VALUES "];
     let insert_reservations = sql!["INSERT INTO reservations (", RESERVATION_COLUMNS, ") VALUES "];
     [
-        sql!["INSERT INTO ledger_commits (id, applied) VALUES ", (commit_id, 1)],
+        feed::insert_commit(books, commit_id),
         sql![insert_reservations.clone(), List(changes.new_reservations.iter().map(reservation))],
         sql![
             insert_reservations,
             List(changes.changed_reservations.iter().map(reservation)),
-            " ON DUPLICATE KEY UPDATE status = VALUES(status), expires_at_ms = VALUES(expires_at_ms)",
+            " ON DUPLICATE KEY UPDATE status = VALUES(status), cart = VALUES(cart), \
+             expires_at_ms = VALUES(expires_at_ms), changed_at_ms = VALUES(changed_at_ms), \
+             rest_cancelled = VALUES(rest_cancelled)",
         ],
+        sql!["INSERT INTO user_reservations (user, created_at_ms, id) VALUES ", List(by_user)],
+        sale::write_buyers(changes.buyers.iter().map(|user| &books.buyers[user])),
         sql![insert_levels.clone(), List(changes.new_levels.iter().map(level))],
         sql![
             insert_levels,
@@ -214,6 +234,9 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 8] {
             "INSERT INTO hold_deadlines (due_at_ms, commit_id, reservations) VALUES ",
             List(deadlines)
         ],
-        sql!["INSERT INTO stock_receipts (id, fingerprint, created_at_ms) VALUES ", List(receipts)],
+        sql![
+            "INSERT INTO stock_receipts (id, fingerprint, results, created_at_ms) VALUES ",
+            List(receipts)
+        ],
     ]
 }

@@ -76,7 +76,8 @@ impl Error {
             _ => return Cause::Connection,
         };
         match number {
-            1062 => Cause::DuplicateKey,
+            // The second is how a write that checks a version says that it has lost.
+            1062 | 1048 => Cause::DuplicateKey,
             1213 => Cause::Deadlock,
             // InnoDB's timeout, then MariaDB's and MySQL's for `Sql::within`.
             1205 | 1969 | 3024 => Cause::Locked,

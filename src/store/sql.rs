@@ -129,14 +129,29 @@ pub struct List<I>(pub I);
 
 impl<I: IntoIterator<Item: Part>> Part for List<I> {
     fn write(self, sql: &mut Sql) {
-        let mut separator = "";
-        for item in self.0 {
-            separator.write(sql);
-            item.write(sql);
-            separator = ",";
-        }
-        sql.has_empty_list |= separator.is_empty();
+        join(self.0, ",", sql);
     }
+}
+
+/// A condition that one of these holds.
+pub struct AnyOf<I>(pub I);
+
+impl<I: IntoIterator<Item: Part>> Part for AnyOf<I> {
+    fn write(self, sql: &mut Sql) {
+        "(".write(sql);
+        join(self.0, " OR ", sql);
+        ")".write(sql);
+    }
+}
+
+fn join(items: impl IntoIterator<Item: Part>, between: &'static str, sql: &mut Sql) {
+    let mut separator = "";
+    for item in items {
+        separator.write(sql);
+        item.write(sql);
+        separator = between;
+    }
+    sql.has_empty_list |= separator.is_empty();
 }
 
 /// A condition that two columns hold one of these pairs. Pairs with the same first value share an
@@ -149,18 +164,10 @@ impl<A: Part + Ord, B: Part, I: IntoIterator<Item = (A, B)>> Part for Pairs<I> {
         for (first, second) in self.2 {
             groups.entry(first).or_default().push(second);
         }
-        sql.has_empty_list |= groups.is_empty();
-        for (n, (first, seconds)) in groups.into_iter().enumerate() {
-            let lead = if n == 0 { "(" } else { " OR " };
-            *sql = std::mem::take(sql).then(lead).then(self.0).then(" = ").then(first);
-            *sql = std::mem::take(sql)
-                .then(" AND ")
-                .then(self.1)
-                .then(" IN (")
-                .then(List(seconds))
-                .then(")");
-        }
-        ")".write(sql);
+        let group = |(first, seconds)| {
+            sql![self.0, " = ", first, " AND ", self.1, " IN (", List(seconds), ")"]
+        };
+        AnyOf(groups.into_iter().map(group)).write(sql);
     }
 }
 

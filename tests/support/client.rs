@@ -12,6 +12,7 @@ pub const READ_KEY: &str = "read-key-0123456789";
 #[derive(Clone)]
 pub struct Client {
     pub url: String,
+    credential: String,
     http: reqwest::Client,
 }
 
@@ -25,10 +26,23 @@ pub struct Reply {
     pub body: Value,
 }
 
+pub fn lines(lines: &[(&str, i64)]) -> Value {
+    lines.iter().map(|(sku, quantity)| json!({"sku": sku, "quantity": quantity})).collect()
+}
+
 impl Client {
+    /// The same instance, called with another key or a token.
+    pub fn with(&self, credential: &str) -> Self {
+        Self { credential: credential.into(), ..self.clone() }
+    }
+
     pub fn new(address: &str) -> Self {
         let http = reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(30));
-        Self { url: format!("http://{address}"), http: http.build().unwrap() }
+        Self {
+            url: format!("http://{address}"),
+            credential: KEY.into(),
+            http: http.build().unwrap(),
+        }
     }
 
     pub fn anonymous(&self, method: &str, path: &str) -> Call {
@@ -37,7 +51,7 @@ impl Client {
     }
 
     pub fn call(&self, method: &str, path: &str) -> Call {
-        self.anonymous(method, path).bearer(KEY)
+        self.anonymous(method, path).bearer(&self.credential)
     }
 
     pub fn get(&self, path: &str) -> Call {
@@ -67,14 +81,34 @@ impl Client {
     }
 
     pub fn cart(&self, lines: &[(&str, i64)]) -> Call {
-        let lines: Vec<_> =
-            lines.iter().map(|(sku, quantity)| json!({"sku": sku, "quantity": quantity})).collect();
-        self.post("/v1/reservations", json!({"lines": lines}))
+        self.post("/v1/reservations", json!({"lines": self::lines(lines)}))
     }
 
     pub fn hold(&self, id: &str, sku: &str, quantity: i64, seconds: i64) -> Call {
         let lines = json!([{"sku": sku, "quantity": quantity}]);
         self.post("/v1/reservations", json!({"id": id, "lines": lines, "hold_seconds": seconds}))
+    }
+
+    /// A one-line hold for a user.
+    pub fn hold_for(&self, user: &str, sku: &str, quantity: i64) -> Call {
+        self.post("/v1/reservations", json!({"user": user, "lines": lines(&[(sku, quantity)])}))
+    }
+
+    pub async fn rules(&self, sku: &str, rules: Value) {
+        self.put(&format!("/v1/stock/{sku}/rules"), rules).await.is(200);
+    }
+
+    /// Every event after `cursor`, which moves past them.
+    pub async fn events(&self, cursor: &mut String, limit: usize) -> Vec<Value> {
+        let mut events = Vec::new();
+        loop {
+            let page = self.get(&format!("/v1/events?cursor={cursor}&limit={limit}")).await.is(200);
+            *cursor = page["next_cursor"].as_str().unwrap().into();
+            events.extend_from_slice(page["items"].as_array().unwrap());
+            if page["items"][limit - 1].is_null() {
+                return events;
+            }
+        }
     }
 
     pub fn step(&self, id: &str, step: &str) -> Call {
@@ -166,6 +200,11 @@ impl Call {
             headers,
             body: serde_json::from_str(&text).unwrap_or(Value::String(text)),
         })
+    }
+
+    /// For a body that is read as it comes.
+    pub async fn open(self) -> reqwest::Response {
+        self.0.send().await.unwrap().error_for_status().unwrap()
     }
 
     /// Sends it now, without waiting for the reply.

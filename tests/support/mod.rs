@@ -2,13 +2,15 @@
 
 mod client;
 mod instance;
+mod tokens;
 
 pub use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
 pub use stockade_lab::harness::{Fate, MySqlServer, Proxy, RedisServer, eventually};
 
-pub use self::client::{Client, KEY, READ_KEY, Reply, insist};
+pub use self::client::{Call, Client, KEY, READ_KEY, Reply, insist, lines};
 pub use self::instance::Instance;
+pub use self::tokens::{TOKEN_SECRET, now_seconds, sign, token};
 
 pub struct Shop {
     /// The MySQL server's URL, without a database.
@@ -58,6 +60,7 @@ impl Shop {
             .env("STOCKADE_LISTEN", "127.0.0.1:0")
             .env("STOCKADE_API_KEYS", KEY)
             .env("STOCKADE_READ_KEYS", READ_KEY)
+            .env("STOCKADE_TOKEN_SECRET", TOKEN_SECRET)
             .kill_on_drop(true);
         command
     }

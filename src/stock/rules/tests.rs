@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::stock::Hold;
-use crate::value::Time;
+use crate::stock::{Change, Edit, Figures, Guard, Hold, Step, add_up};
+use crate::value::{Id, Time};
 
 const SKUS: usize = 3;
 
@@ -76,16 +76,16 @@ impl Model {
         true
     }
 
-    fn step(&mut self, id: u8, step: Step) -> bool {
+    fn step(&mut self, id: u8, step: &Step) -> bool {
         use Status::*;
         let Some(order) = self.orders.get_mut(&id) else {
-            if step == Step::Release {
+            if *step == Step::Release {
                 self.orders.insert(
                     id,
                     Order { units: [0; SKUS], first_status: None, status: Released, deadline: 0 },
                 );
             }
-            return step == Step::Release;
+            return *step == Step::Release;
         };
         if order.status == Held && order.deadline <= self.now {
             order.status = Expired;
@@ -98,15 +98,19 @@ impl Model {
         let next = match step {
             Step::Confirm { .. } if status == Held => Confirmed,
             Step::Confirm { .. } if status == Confirmed || status == Fulfilled => status,
-            Step::Confirm { reacquire: true } if status == Expired && self.fits(units) => Confirmed,
-            Step::Fulfill if status == Confirmed && on_shelf => {
+            Step::Confirm { reacquire: true, lines: None }
+                if status == Expired && self.fits(units) =>
+            {
+                Confirmed
+            }
+            Step::Fulfill(None) if status == Confirmed && on_shelf => {
                 self.ship(units);
                 Fulfilled
             }
-            Step::Fulfill if status == Fulfilled => status,
+            Step::Fulfill(None) if status == Fulfilled => status,
             Step::Release if status == Held || status == Released => Released,
             Step::Release if status == Expired => status,
-            Step::Cancel if status == Confirmed || status == Cancelled => Cancelled,
+            Step::Cancel(None) if status == Confirmed || status == Cancelled => Cancelled,
             Step::Extend { .. } if status == Held => status,
             Step::Touch => status,
             _ => return false,
@@ -124,16 +128,20 @@ fn id(number: u8) -> Id {
     Id::trusted(&number.to_string())
 }
 
+fn edit(sku: usize, change: Change) -> Request {
+    Request::Edit(Edit { level: key(sku), change }, None)
+}
+
 fn action() -> impl Strategy<Value = Action> {
     let lines = prop::collection::vec((0..SKUS, 1..4i64), 1..4);
     let status =
         prop::sample::select(&[Status::Held, Status::Held, Status::Confirmed, Status::Fulfilled]);
-    let step = prop::sample::select(&[
-        Step::Confirm { reacquire: false },
-        Step::Confirm { reacquire: true },
-        Step::Fulfill,
+    let step = prop::sample::select(vec![
+        Step::Confirm { reacquire: false, lines: None },
+        Step::Confirm { reacquire: true, lines: None },
+        Step::Fulfill(None),
         Step::Release,
-        Step::Cancel,
+        Step::Cancel(None),
         Step::Extend { hold_seconds: 7 },
         Step::Touch,
     ]);
@@ -151,22 +159,23 @@ fn action() -> impl Strategy<Value = Action> {
 fn act(action: &Action, model: &mut Model, books: &mut Books) -> (Request, bool) {
     match *action {
         Action::Reserve(number, ref lines, status) => {
-            let cart = lines.iter().map(|&(sku, quantity)| Line { level: key(sku), quantity });
+            let cart = lines.iter().map(|&(sku, quantity)| Line::new(key(sku), quantity));
             let hold = Hold { asked_seconds: None, default_seconds: 5 };
-            let cart = Cart::new(Some(id(number)), cart.collect(), None, status, hold).unwrap();
+            let cart = Cart::new(Some(id(number)), add_up(cart).unwrap(), None, status, hold);
             (Request::Reserve(cart), model.reserve(number, lines, status))
         }
-        Action::Step(number, step) => {
-            (Request::Step { id: id(number), step, receipt: None }, model.step(number, step))
-        }
+        Action::Step(number, ref step) => (
+            Request::Step { id: id(number), step: step.clone(), owner: None, receipt: None },
+            model.step(number, step),
+        ),
         Action::Adjust(sku, delta) => {
             let possible = model.on_hand[sku] + delta >= 0;
             model.on_hand[sku] += if possible { delta } else { 0 };
-            (Request::Adjust { level: key(sku), delta, reason: None, receipt: None }, possible)
+            (edit(sku, Change::Adjust { delta, reason: None }), possible)
         }
         Action::Recount(sku, on_hand) => {
             model.on_hand[sku] = on_hand;
-            (Request::Set { level: key(sku), on_hand, guard: Guard::Force }, true)
+            (edit(sku, Change::Set { on_hand, guard: Guard::Force }), true)
         }
         Action::ChangeInSql(sku, on_hand) => {
             model.on_hand[sku] = on_hand;
@@ -182,6 +191,31 @@ fn act(action: &Action, model: &mut Model, books: &mut Books) -> (Request, bool)
     }
 }
 
+/// Any step on any lines, by two users, of SKUs with a limit of 5 and a backorder allowance of 2.
+fn step_with_lines() -> impl Strategy<Value = Request> {
+    let lines = prop::collection::vec((0..SKUS, 1..4i64), 1..3);
+    (0..8u8, 0..9, lines).prop_map(|(number, kind, lines)| {
+        let lines =
+            add_up(lines.into_iter().map(|(sku, units)| Line::new(key(sku), units))).unwrap();
+        let step = match kind {
+            0 => Step::Confirm { reacquire: true, lines: Some(lines) },
+            1 => Step::Confirm { reacquire: true, lines: None },
+            2 => Step::Fulfill(Some(lines)),
+            3 => Step::Cancel(Some(lines)),
+            4 => Step::Return { lines, restock: true },
+            5 => Step::Amend(lines),
+            6 => Step::Release,
+            _ => {
+                let hold = Hold { asked_seconds: None, default_seconds: 9 };
+                let cart =
+                    Cart::new(Some(id(number)), lines, Some(id(number % 2)), Status::Held, hold);
+                return Request::Reserve(Cart { shopper_units: Some(99), ..cart });
+            }
+        };
+        Request::Step { id: id(number), step, owner: None, receipt: None }
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 500,
@@ -191,12 +225,50 @@ proptest! {
     })]
 
     #[test]
+    fn no_mix_of_partial_steps_loses_a_unit_or_passes_a_limit(requests in prop::collection::vec(step_with_lines(), 1..120)) {
+        let mut books = Books::default();
+        for sku in 0..SKUS {
+            apply(&mut books, &edit(sku, Change::Set { on_hand: 6, guard: Guard::Absent })).unwrap();
+            let rules = &mut books.levels.get_mut(&key(sku)).unwrap().rules;
+            (rules.limit_per_user, rules.backorder) = (Some(5), 2);
+        }
+        books.changes.new_levels.clear();
+        for request in requests {
+            books.now = books.now.plus_seconds(1);
+            let _ = apply(&mut books, &request);
+            for level in books.levels.values() {
+                let (mut expected, mut taken) = (Figures::on_hand(6), BTreeMap::<&Id, i64>::new());
+                for made in books.reservations.values().filter(|made| made.status.has_units()) {
+                    for line in made.lines.iter().filter(|line| line.level == level.key) {
+                        let Progress { fulfilled, cancelled, returned, .. } = line.progress;
+                        let open = line.quantity - fulfilled - cancelled;
+                        prop_assert!(open >= 0 && returned <= fulfilled);
+                        expected.on_hand += returned - fulfilled;
+                        *if made.status == Status::Held { &mut expected.held } else { &mut expected.confirmed } += open;
+                        *taken.entry(made.user.as_ref().unwrap()).or_default() += open + fulfilled;
+                    }
+                }
+                prop_assert_eq!(level.figures, expected);
+                prop_assert!(expected.on_hand >= 0 && expected.held + expected.confirmed <= expected.on_hand + 2);
+                for (user, buyer) in &books.buyers {
+                    let taken = taken.get(user).copied().unwrap_or(0);
+                    prop_assert!(taken <= 5);
+                    prop_assert_eq!(buyer.standing.taken(&level.key.sku, &level.rules), taken);
+                }
+            }
+            let held = books.levels.values().map(|level| level.figures.held).sum::<i64>();
+            prop_assert_eq!(books.buyers.values().map(|buyer| buyer.standing.held).sum::<i64>(), held);
+        }
+    }
+
+    #[test]
     fn answers_levels_and_history_match_a_plain_model(actions in prop::collection::vec(action(), 1..80)) {
         let (mut model, mut books) = (Model::default(), Books::default());
         let opening = (0..SKUS).map(|sku| Action::Recount(sku, 8));
         for action in opening.chain(actions) {
             let (request, succeeds) = act(&action, &mut model, &mut books);
             prop_assert_eq!(apply(&mut books, &request).is_ok(), succeeds, "{:?}", action);
+            books.changes.new_levels.clear();
 
             for sku in (0..SKUS).filter(|&sku| books.levels.contains_key(&key(sku))) {
                 let (held, confirmed) = (model.units(sku, Status::Held), model.units(sku, Status::Confirmed));

@@ -1,0 +1,247 @@
+//! The feed of events, which is `ledger_commits` in the order of its positions.
+//!
+//! Transactions don't commit in the order of any number that they could take themselves, so a
+//! cursor over those would pass one that commits late. Positions are given afterwards, to rows that
+//! can be seen, by one numberer at a time.
+
+use std::fmt;
+use std::str::FromStr;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Stock;
+use super::books::Books;
+use super::history::{self, Entry, HistoryRow};
+use super::model::{LevelKey, Stepped};
+use crate::store::Unavailable;
+use crate::store::mysql::{self, Cause, Session};
+use crate::store::sql::{Json, List, NOW, Sql, sql};
+use crate::value::{Id, Time};
+
+/// Commits that are numbered in one transaction.
+pub const NUMBERED_AT_ONCE: usize = 1_000;
+
+/// What a transaction did: where its movements are in the history, then its steps.
+#[derive(Serialize, Deserialize)]
+pub struct Changes<Steps = Vec<Stepped>>(pub Vec<Moved>, pub Steps);
+
+/// A SKU, a location, the number of the last movement, and how many there were.
+#[derive(Serialize, Deserialize)]
+pub struct Moved(Id, Id, i64, usize);
+
+impl Moved {
+    pub fn row(&self) -> (LevelKey, i64) {
+        (LevelKey { sku: self.0.clone(), location: self.1.clone() }, self.2)
+    }
+}
+
+pub fn insert_commit(books: &Books, commit_id: Uuid) -> Sql {
+    let moved = books.changes.movements.iter().map(|(key, movements)| {
+        Moved(key.sku.clone(), key.location.clone(), books.levels[key].last_seq, movements.len())
+    });
+    let changes = Changes(moved.collect(), &books.changes.steps);
+    let events = changes.0.iter().map(|moved| moved.3).sum::<usize>() + changes.1.len();
+    let row = (commit_id, books.now, events as i64, Json(changes));
+    sql!["INSERT INTO ledger_commits (id, at_ms, events, changes) VALUES ", row]
+}
+
+/// Bars a commit unless it has happened, and then asks whether it has.
+pub fn settle_commit(commit_id: Uuid) -> [Sql; 2] {
+    [
+        sql!["INSERT IGNORE INTO ledger_commits (id, at_ms, events) VALUES ", (commit_id, NOW, 0)],
+        sql!["SELECT changes IS NOT NULL FROM ledger_commits WHERE id = ", commit_id],
+    ]
+}
+
+/// The next event to read: a commit's position, and how many of its events have been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cursor {
+    Oldest,
+    Now,
+    At(i64, u32),
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let at = || {
+            let (position, read) = text.split_once('-')?;
+            Some(Self::At(position.parse().ok()?, read.parse().ok()?))
+        };
+        match text {
+            "" => Ok(Self::Oldest),
+            "now" => Ok(Self::Now),
+            _ => at().ok_or("must be a cursor from this feed, or `now`"),
+        }
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Oldest => Ok(()),
+            Self::Now => f.write_str("now"),
+            Self::At(position, read) => write!(f, "{position}-{read}"),
+        }
+    }
+}
+
+pub struct Event {
+    /// Of the event after it.
+    pub cursor: Cursor,
+    pub at: Time,
+    pub happening: Happening,
+}
+
+pub enum Happening {
+    Movement(Entry),
+    Step(Stepped),
+}
+
+/// Gives positions to the commits that have none, if there are `at_least` so many.
+pub async fn number(session: &mut Session, at_least: usize) -> Result<(), mysql::Error> {
+    let unnumbered = || {
+        let rows = "SELECT serial FROM ledger_commits FORCE INDEX (in_feed) WHERE position IS NULL";
+        sql![rows, " ORDER BY serial LIMIT ", NUMBERED_AT_ONCE as i64]
+    };
+    let [mut rows] = session.run([unnumbered()]).await?;
+    let mut more = rows.len() >= at_least;
+    while more {
+        session.begin();
+        let lock = sql!["SELECT position FROM feed_marks WHERE mark = 'numbered' FOR UPDATE"];
+        let last;
+        [last, rows] = session.run([lock, unnumbered()]).await?;
+        let (last,): (i64,) = mysql::decode_one(&last)?;
+        let serials: Vec<i64> = mysql::decode(&rows)?.into_iter().map(|(serial,)| serial).collect();
+        let (Some(first), Some(highest)) = (serials.first(), serials.last()) else {
+            session.rollback().await;
+            break;
+        };
+        // Positions needn't be consecutive, so the serials are only shifted past the last one.
+        let shift = last + 1 - first;
+        let update = "UPDATE ledger_commits FORCE INDEX (PRIMARY) SET position = serial + ";
+        session
+            .commit([
+                sql![update, shift, " WHERE serial IN (", List(serials.iter().copied()), ")"],
+                sql![
+                    "UPDATE feed_marks SET position = ",
+                    highest + shift,
+                    " WHERE mark = 'numbered'"
+                ],
+            ])
+            .await?;
+        more = serials.len() == NUMBERED_AT_ONCE;
+    }
+    Ok(())
+}
+
+impl Stock {
+    /// Up to `limit` events and the cursor after them, or `None` if the feed doesn't have that place.
+    pub async fn events(
+        &self,
+        cursor: Cursor,
+        limit: i64,
+    ) -> Result<Option<(Vec<Event>, Cursor)>, Unavailable> {
+        let (mut session, _turn) = self.aside().await?;
+        match number(&mut session, 1).await {
+            // Whoever has the lock is doing it. Until then the feed is late, and still whole.
+            Err(error) if error.cause() == Cause::Locked => {}
+            numbered => numbered?,
+        }
+        session.begin_snapshot();
+        let page = read(&mut session, cursor, limit as usize).await?;
+        session.rollback().await;
+        Ok(page)
+    }
+}
+
+async fn read(
+    session: &mut Session,
+    cursor: Cursor,
+    limit: usize,
+) -> Result<Option<(Vec<Event>, Cursor)>, mysql::Error> {
+    let [marks] =
+        session.run([sql!["SELECT MAX(position), MIN(position) FROM feed_marks"]]).await?;
+    let (numbered, pruned): (i64, i64) = mysql::decode_one(&marks)?;
+    let (start, skipped) = match cursor {
+        Cursor::Oldest => (pruned + 1, 0),
+        Cursor::Now => (numbered + 1, 0),
+        // One from beyond the end was given out before the database was restored.
+        Cursor::At(position, _) if position <= pruned || position > numbered + 1 => {
+            return Ok(None);
+        }
+        Cursor::At(position, read) => (position, read as usize),
+    };
+    let skipped_of = |position| if position == start { skipped } else { 0 };
+
+    // Sizes first, since one commit may have thousands of events.
+    let from =
+        sql![" FROM ledger_commits FORCE INDEX (in_feed) WHERE events > 0 AND position >= ", start];
+    let [sizes] = session
+        .run([sql![
+            "SELECT position, events",
+            from.clone(),
+            " ORDER BY position LIMIT ",
+            limit as i64 + 1
+        ]])
+        .await?;
+    let (mut found, mut end) = (0, 0);
+    for (position, events) in mysql::decode::<(i64, i64)>(&sizes)? {
+        if found < limit {
+            (found, end) =
+                (found + (events as usize).saturating_sub(skipped_of(position)), position);
+        }
+    }
+    let [commits] = session
+        .run([sql![
+            "SELECT position, at_ms, events, changes",
+            from,
+            " AND position <= ",
+            end,
+            " ORDER BY position"
+        ]])
+        .await?;
+    let commits: Vec<(i64, Time, i64, Json<Changes>)> = mysql::decode(&commits)?;
+
+    // Each event as where to find it: a step, or a movement's row and its place there.
+    let places = commits.iter().flat_map(|(position, at, count, Json(Changes(moved, steps)))| {
+        let movements = moved.iter().flat_map(|moved| (0..moved.3).map(move |n| Ok((moved, n))));
+        let cursor = move |read| {
+            if i64::from(read) == *count {
+                Cursor::At(position + 1, 0)
+            } else {
+                Cursor::At(*position, read)
+            }
+        };
+        let all = movements.chain(steps.iter().map(Err)).zip(1..);
+        all.map(move |(place, read)| (cursor(read), *at, place)).skip(skipped_of(*position))
+    });
+    let places: Vec<_> = places.take(limit).collect();
+
+    let mut rows: Vec<_> =
+        places.iter().filter_map(|(.., place)| Some(place.ok()?.0.row())).collect();
+    rows.dedup();
+    let wanted = history::rows_where(" = ", rows.iter().map(|(level, seq)| (level, *seq)));
+    let [rows] = session.run([sql![HistoryRow::select_all(), wanted]]).await?;
+    let entries = mysql::decode::<HistoryRow>(&rows)?.into_iter().flat_map(HistoryRow::entries);
+    let mut entries: HashMap<_, _> =
+        entries.map(|entry| ((entry.level.clone(), entry.seq), entry)).collect();
+
+    let mut events = Vec::new();
+    for (cursor, at, place) in places {
+        let happening = match place {
+            Ok((moved, n)) => {
+                let (level, last_seq) = moved.row();
+                let entry = entries.remove(&(level, last_seq - (moved.3 - 1 - n) as i64));
+                Happening::Movement(entry.ok_or(sqlx::Error::RowNotFound)?)
+            }
+            Err(step) => Happening::Step(step.clone()),
+        };
+        events.push(Event { cursor, at, happening });
+    }
+    let next = events.get(limit - 1).map_or(Cursor::At(numbered + 1, 0), |last| last.cursor);
+    Ok(Some((events, next)))
+}
