@@ -10,6 +10,7 @@ use clap::Args;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
 use crate::limits::{HOLD_SECONDS, MIN_KEY_CHARS};
+use crate::store::mysql::Durability;
 use crate::value::{Quantity, Whole};
 
 #[derive(Args)]
@@ -24,7 +25,11 @@ pub struct StoreConfig {
     #[command(flatten)]
     pub database: DatabaseConfig,
 
-    /// redis://host:port, or rediss:// for TLS
+    /// MySQL settings to put up with although a crash can then lose acknowledged writes
+    #[arg(long, env = "STOCKADE_ALLOW_UNSAFE", value_delimiter = ',')]
+    pub allow_unsafe: Vec<Durability>,
+
+    /// redis://host:port, redis+sentinel://hosts/name or redis+cluster://hosts; rediss for TLS
     #[arg(long, env = "STOCKADE_REDIS_URL", hide_env_values = true)]
     pub redis_url: SecretString,
 

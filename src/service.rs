@@ -43,10 +43,10 @@ impl Service {
             Some(url) => Some(binlog_source(url, &mysql).await.context("STOCKADE_BINLOG")?),
             None => None,
         };
-        let redis = Redis::open(config.redis_url.expose_secret(), &tasks).await;
-        let redis = redis.context("STOCKADE_REDIS_URL")?;
         let keys = Keys::new(&mysql.deployment().await?);
-        mysql.watch(&tasks);
+        let redis = Redis::open(config.redis_url.expose_secret(), &keys, &tasks).await;
+        let redis = redis.context("STOCKADE_REDIS_URL")?;
+        mysql.watch(&config.allow_unsafe, &tasks).await.context("STOCKADE_DATABASE_URL")?;
 
         let stores = Stores { mysql, redis, keys, tasks };
         let catalog = Catalog::open(&stores, &config.cache, source.is_some());
@@ -88,7 +88,8 @@ impl Service {
 
     pub fn parts(&self) -> Vec<&Health> {
         let binlog = self.binlog.as_ref().map(|binlog| &binlog.health);
-        [&self.stores.mysql.health, &self.stores.redis.health, self.counters.health()]
+        let Stores { mysql, redis, .. } = &self.stores;
+        [&mysql.health, &redis.health, &mysql.durability, self.counters.health()]
             .into_iter()
             .chain(binlog)
             .collect()

@@ -104,7 +104,7 @@ async fn metrics_name_routes_and_logs_name_requests_but_neither_a_secret() {
 #[tokio::test]
 async fn deployments_that_share_a_redis_keep_apart() {
     let (shop, other) = (Shop::new().await, Shop::new().await);
-    let same_redis = ("STOCKADE_REDIS_URL", format!("redis://{}", shop.redis.address()));
+    let same_redis = ("STOCKADE_REDIS_URL", shop.redis.url());
     for api in [shop.start().await, other.start_with([same_redis]).await] {
         let gates = shop.redis.keys("*:gate:*").await.len();
         api.stock("a", 1).await;

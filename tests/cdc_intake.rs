@@ -58,7 +58,7 @@ async fn messages_about_products_invalidate_them_and_others_do_not() {
 
 #[tokio::test]
 async fn a_message_taken_while_redis_is_cut_off_is_not_lost() {
-    let shop = Shop::new().await;
+    let shop = Shop::standalone().await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let api = shop.start_with([no_binlog(), through_proxy]).await;
     shop.sql("INSERT INTO products (id, name) VALUES ('a', 'old')").await;

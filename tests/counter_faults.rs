@@ -175,7 +175,7 @@ async fn a_flush_that_fails_or_is_in_doubt_counts_once() {
 
 #[tokio::test]
 async fn a_script_whose_reply_is_lost_counts_once() {
-    let shop = Shop::new().await;
+    let shop = Shop::standalone().await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let api = shop.start_with([through_proxy]).await;
     api.add("a", 1).await.is(200);
@@ -272,7 +272,7 @@ async fn a_full_backlog_refuses_writes_and_keeps_what_it_accepted() {
 
 #[tokio::test]
 async fn a_like_that_reaches_redis_late_does_not_outlive_its_unlike() {
-    let shop = Shop::new().await;
+    let shop = Shop::standalone().await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let api = shop.start_with([through_proxy]).await;
     api.like("a", "alan", true).await.is(200);

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_wrong_setting_stops_the_start_with_one_line() {
-    let shop = Shop::new().await;
+    let shop = Shop::standalone().await;
     shop.redis.run::<()>(&["ACL", "SETUSER", "shop", "on", ">right", "+@all", "~*"]).await;
     let url = shop.database_url();
     let wrong_password = format!("mysql://stockade:hunter2@{}", url.split_once('@').unwrap().1);

@@ -7,8 +7,7 @@ const LOAD: &str = "FROM products FORCE";
 /// Only the delete after a commit names a key of this kind.
 const DELETE_AFTER_COMMIT: &str = ":queued:";
 
-async fn shop_with_old_product() -> Shop {
-    let shop = Shop::new().await;
+async fn with_old_product(shop: Shop) -> Shop {
     assert!(shop.command(&["migrate"]).status().await.unwrap().success());
     shop.sql("INSERT INTO products (id, name) VALUES ('a', 'old')").await;
     shop
@@ -21,7 +20,7 @@ fn delay(millis: u32) -> (&'static str, String) {
 #[tokio::test]
 async fn a_stalled_fill_is_refused_however_long_it_stalls() {
     for stall in ["past an update", "past the delayed delete", "past its lease"] {
-        let shop = shop_with_old_product().await;
+        let shop = with_old_product(Shop::new().await).await;
         let (proxy, through_proxy) = shop.mysql_proxy().await;
         let delay = delay(if stall == "past an update" { 60_000 } else { 100 });
         let slow = shop.start_with([no_binlog(), through_proxy, delay.clone()]).await;
@@ -49,7 +48,7 @@ async fn a_stalled_fill_is_refused_however_long_it_stalls() {
 
 #[tokio::test]
 async fn a_stalled_copy_from_redis_is_refused_in_memory() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::standalone().await).await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let slow = shop.start_with([no_binlog(), through_proxy, delay(60_000)]).await;
     let writer = shop.start_with([no_binlog(), delay(60_000)]).await;
@@ -69,7 +68,7 @@ async fn a_stalled_copy_from_redis_is_refused_in_memory() {
 
 #[tokio::test]
 async fn a_read_never_joins_a_load_that_began_before_a_write() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::new().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;
     let api = shop.start_with([no_binlog(), through_proxy]).await;
     let mut load = proxy.trap(LOAD, Fate::HoldReply);
@@ -82,7 +81,7 @@ async fn a_read_never_joins_a_load_that_began_before_a_write() {
 
 #[tokio::test]
 async fn a_read_between_the_first_delete_and_the_commit_is_not_left_cached() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::new().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;
     let api = shop.start_with([no_binlog(), through_proxy, delay(60_000)]).await;
     let mut commit = proxy.trap("INSERT INTO product_outbox", Fate::HoldRequest);
@@ -96,7 +95,7 @@ async fn a_read_between_the_first_delete_and_the_commit_is_not_left_cached() {
 
 #[tokio::test]
 async fn a_fill_that_fails_gives_its_lease_up_at_once() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::new().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;
     let api = shop.start_with([no_binlog(), through_proxy]).await;
     let _lost = proxy.trap(LOAD, Fate::LoseRequest);
@@ -109,7 +108,7 @@ async fn a_fill_that_fails_gives_its_lease_up_at_once() {
 
 #[tokio::test]
 async fn a_redis_that_was_cut_off_during_a_write_is_not_believed() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::standalone().await).await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let (mysql, through_mysql) = shop.mysql_proxy().await;
     let settings = [no_binlog(), through_proxy, through_mysql];
@@ -141,7 +140,7 @@ async fn a_redis_that_was_cut_off_during_a_write_is_not_believed() {
 
 #[tokio::test]
 async fn a_redis_back_from_an_old_snapshot_is_not_believed() {
-    let mut shop = shop_with_old_product().await;
+    let mut shop = with_old_product(Shop::new().await).await;
     let api = shop.start_with([no_binlog()]).await;
     api.cached("a").await;
     shop.redis.run::<()>(&["SAVE"]).await;
@@ -154,7 +153,7 @@ async fn a_redis_back_from_an_old_snapshot_is_not_believed() {
 
 #[tokio::test]
 async fn a_crash_between_the_commit_and_the_delete_loses_no_invalidation() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::standalone().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;
     let (redis, through_redis) = shop.redis_proxy().await;
     let mut doomed = shop.start_with([no_binlog(), through_proxy, through_redis]).await;
@@ -191,7 +190,7 @@ async fn plant_after_write(shop: &Shop, api: &Client) -> String {
 
 #[tokio::test]
 async fn a_dead_consumers_delayed_delete_is_reclaimed() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::new().await).await;
     let mut doomed = shop.start_with([no_binlog(), delay(3_000)]).await;
     plant_after_write(&shop, &doomed).await;
     doomed.kill().await;
@@ -205,7 +204,7 @@ async fn a_dead_consumers_delayed_delete_is_reclaimed() {
 #[tokio::test]
 async fn a_deleted_stream_or_group_loses_no_delayed_delete() {
     for command in [&["DEL"][..], &["XGROUP", "DESTROY"]] {
-        let shop = shop_with_old_product().await;
+        let shop = with_old_product(Shop::new().await).await;
         let mut doomed = shop.start_with([no_binlog(), delay(2_000)]).await;
         let stream = plant_after_write(&shop, &doomed).await;
         doomed.kill().await;
@@ -219,7 +218,7 @@ async fn a_deleted_stream_or_group_loses_no_delayed_delete() {
 
 #[tokio::test]
 async fn an_instance_that_hears_no_pushes_stops_trusting_its_copies() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::standalone().await).await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let (deaf, writer) =
         (shop.start_with([no_binlog(), through_proxy]).await, shop.start_with([no_binlog()]).await);
@@ -232,7 +231,7 @@ async fn an_instance_that_hears_no_pushes_stops_trusting_its_copies() {
 
 #[tokio::test]
 async fn without_mysql_what_is_cached_is_still_served() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::new().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;
     let api = shop.start_with([through_proxy]).await;
     api.cached("a").await;
@@ -245,7 +244,7 @@ async fn without_mysql_what_is_cached_is_still_served() {
 
 #[tokio::test]
 async fn a_full_redis_keeps_no_lease_and_holds_up_no_delete() {
-    let shop = shop_with_old_product().await;
+    let shop = with_old_product(Shop::new().await).await;
     let api = shop.start_with([no_binlog()]).await;
     api.cached("a").await;
     shop.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;

@@ -152,7 +152,7 @@ async fn a_crash_of_mysql_loses_no_acknowledged_sale() {
 
 #[tokio::test]
 async fn units_taken_at_the_gate_by_an_instance_that_dies_can_still_be_bought() {
-    let shop = Shop::new().await;
+    let shop = Shop::standalone().await;
     let (proxy, through_proxy) = shop.redis_proxy().await;
     let (mut doomed, other) = (shop.start_with([through_proxy]).await, shop.start().await);
     other.stock("a", 2).await;

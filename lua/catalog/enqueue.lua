@@ -3,7 +3,7 @@
 --
 -- KEYS[1]       the shard's stream of delayed deletes
 -- KEYS[2i]      a product, then the row's marker
--- ARGV[1]       the channel
+-- ARGV[1]       the shard's channel
 -- ARGV[2]       the marker's life in ms. A row that outlives it is queued again
 -- ARGV[2i + 1]  the product's id, then the row's
 -- Returns       the positions i that were deleted
@@ -22,6 +22,6 @@ end
 if #deleted > 0 then
   -- Here too, since a full Redis would refuse it in a script that hasn't deleted first.
   redis.pcall('XGROUP', 'CREATE', KEYS[1], 'deleters', '0')
-  redis.call('PUBLISH', ARGV[1], table.concat(message, '\n'))
+  redis.call('SPUBLISH', ARGV[1], table.concat(message, '\n'))
 end
 return deleted

@@ -2,12 +2,12 @@
 --
 -- KEYS[1]  the position
 -- ARGV[1]  its new value
--- ARGV[2]  the channel
+-- ARGV[2]  the shard's channel
 -- ARGV[3]  the message, or '' for none
 -- Returns  nothing
 
 if ARGV[3] ~= '' then
-  redis.call('PUBLISH', ARGV[2], ARGV[3])
+  redis.call('SPUBLISH', ARGV[2], ARGV[3])
 end
 -- A full Redis keeps the older position, from which it is as safe to resume.
 redis.pcall('SET', KEYS[1], ARGV[1])

@@ -1,7 +1,9 @@
 //! Holds cached products against MySQL.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
+
+use rand::seq::SliceRandom;
 
 use super::Catalog;
 use super::model::{Document, Product};
@@ -25,7 +27,7 @@ impl Catalog {
     pub async fn audit(&self, scope: Scope, findings: &Findings) -> Result<(), mysql::Error> {
         let stores = &self.shared.cache.stores;
         let mut session = stores.mysql.session();
-        let (mut left, mut steps, mut cursor) = match scope.sample {
+        let (mut left, mut steps, cursor) = match scope.sample {
             Some(size) => (size as usize, SAMPLE_STEPS, rand::random()),
             None => (usize::MAX, usize::MAX, 0),
         };
@@ -36,9 +38,20 @@ impl Catalog {
         let recent = self.shared.recent.lock().iter().take(left.div_ceil(2)).cloned().collect();
         let (mut ids, mut suspects): (BTreeSet<Id>, BTreeSet<Suspect>) = (recent, BTreeSet::new());
         // From a random place, a scan has to wrap round once to have seen it all.
-        let mut ends_left = if cursor == 0 { 1 } else { 2 };
-        while left > 0 && steps > 0 && ends_left > 0 {
-            let Ok((next, keys)) = stores.redis.scan(cursor, &stores.keys.pattern("product")).await
+        let ends = if cursor == 0 { 1 } else { 2 };
+        let mut primaries = stores.redis.primaries().unwrap_or_default();
+        if primaries.is_empty() {
+            findings.unchecked(ids.len());
+        }
+        // They take turns, and a sample may be full before the last has had one.
+        primaries.shuffle(&mut rand::rng());
+        let mut scans: VecDeque<_> = primaries.iter().map(|node| (node, cursor, ends)).collect();
+        while left > 0
+            && steps > 0
+            && let Some((node, cursor, ends_left)) = scans.pop_front()
+        {
+            let Ok((next, keys)) =
+                stores.redis.scan(node, cursor, &stores.keys.pattern("product")).await
             else {
                 findings.unchecked(ids.len());
                 break;
@@ -47,8 +60,9 @@ impl Catalog {
             ids.extend(keys.iter().filter_map(|key| stores.keys.id_in(key, "product")).take(room));
             suspects.extend(self.compare(&mut session, &ids).await?);
             findings.checked(ids.len());
-            (left, steps, cursor) = (left.saturating_sub(ids.len()), steps - 1, next);
-            ends_left -= usize::from(next == 0);
+            (left, steps) = (left.saturating_sub(ids.len()), steps - 1);
+            let ends_left = ends_left - usize::from(next == 0);
+            scans.extend((ends_left > 0).then_some((node, next, ends_left)));
             ids.clear();
             if suspects.len() >= SUSPECTS {
                 self.look_again(&mut session, std::mem::take(&mut suspects), scope, findings)

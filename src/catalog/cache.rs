@@ -70,10 +70,20 @@ impl Cache {
         ids: &[&Id],
         lease: Option<Uuid>,
     ) -> RedisResult<Vec<Lookup>> {
-        let link = self.stores.redis.link()?;
+        let link = self.stores.redis.link(shard)?;
+        if lease.is_some() && !link.is_unrivalled() {
+            return Err(
+                (redis::ErrorKind::Io, "deletes may still be going to an old primary").into()
+            );
+        }
         let mut call = READ.key(self.generation_key(shard));
         call.key(Vec::from_iter(ids.iter().map(|id| self.key(id))));
-        call.arg((&*link.node, token(lease), LEASE.as_millis(), self.refresh_ahead().as_millis()));
+        call.arg((
+            &**link.node(),
+            token(lease),
+            LEASE.as_millis(),
+            self.refresh_ahead().as_millis(),
+        ));
         let found: Vec<(String, Vec<u8>, i64)> = self.stores.redis.run_on(link, &call).await?;
 
         let lookup = |(state, body, ttl_ms): (String, Vec<u8>, i64)| Lookup {

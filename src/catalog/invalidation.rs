@@ -9,7 +9,7 @@ use redis::RedisResult;
 use super::Shared;
 use super::trust::Source;
 use crate::store::keys::Shard;
-use crate::store::redis::{Script, script};
+use crate::store::redis::{Script, Subscription, script};
 use crate::store::tasks::rest;
 use crate::value::Id;
 
@@ -21,13 +21,13 @@ const PING_EVERY: Duration = Duration::from_millis(200);
 const RECENT: usize = 500;
 
 impl Shared {
-    pub fn channel(&self) -> String {
-        self.cache.stores.keys.key(Shard(0), "products", &[])
+    pub fn channel(&self, shard: Shard) -> String {
+        self.cache.stores.keys.key(shard, "products", &[])
     }
 
     pub async fn invalidate(&self, ids: impl IntoIterator<Item = &Id>) -> RedisResult<()> {
-        let calls = Shard::split(ids, |id| Shard::of(id)).map(async |(_, ids)| {
-            let mut call = INVALIDATE.arg(self.channel());
+        let calls = Shard::split(ids, |id| Shard::of(id)).map(async |(shard, ids)| {
+            let mut call = INVALIDATE.arg(self.channel(shard));
             for id in &ids {
                 call.key(self.cache.key(id)).arg(id.as_str());
             }
@@ -43,7 +43,7 @@ impl Shared {
     pub async fn invalidate_all(&self) -> RedisResult<()> {
         let calls = Shard::all().map(async |shard| {
             let mut call = NEW_GENERATION.key(self.cache.generation_key(shard));
-            self.cache.stores.redis.run::<()>(call.arg(self.channel())).await
+            self.cache.stores.redis.run::<()>(call.arg(self.channel(shard))).await
         });
         count_failure(try_join_all(calls).await)?;
         self.memory.clear();
@@ -64,19 +64,15 @@ impl Shared {
 
     async fn listen(self: &Arc<Self>) -> RedisResult<()> {
         let shared = self.clone();
-        let mut link = self
-            .cache
-            .stores
-            .redis
-            .subscribe(&self.channel(), move |message| shared.hear(message))
-            .await?;
+        let (channel, hear) =
+            (|shard| self.channel(shard), move |message: &str| shared.hear(message));
+        let mut pushes = Subscription::open(&self.cache.stores.redis, channel, hear).await?;
         // Whatever was said while we weren't listening is lost.
         self.memory.clear();
         loop {
-            // The answer comes after every message that was published before the question.
-            let asked = Instant::now();
-            link.ping().await?;
-            self.trust.renew(Source::Push, asked);
+            if let Some(until) = pushes.heard_until().await? {
+                self.trust.renew(Source::Push, until);
+            }
             metrics::gauge!("stockade_product_memory_bytes").set(self.memory.bytes() as f64);
             tokio::time::sleep(PING_EVERY).await;
         }

@@ -37,6 +37,7 @@ pub use self::write::{Conditions, Draft, Edit, Refusal, Write, Written};
 use crate::config::CacheConfig;
 use crate::limits::PAGE_BYTES;
 use crate::store::batch::{self, Batcher};
+use crate::store::keys::Shard;
 use crate::store::sql::sql;
 use crate::store::{Stores, Unavailable, mysql};
 use crate::value::Id;
@@ -166,7 +167,7 @@ impl Catalog {
 
     /// The channel and the message with which the binlog reader tells every instance its lag.
     pub fn binlog_announcement(&self, lag: Duration) -> (String, String) {
-        (self.shared.channel(), Shared::binlog_message(lag))
+        (self.shared.channel(Shard(0)), Shared::binlog_message(lag))
     }
 
     /// The age of the newest moment up to which changes made in SQL are known to be dealt with.

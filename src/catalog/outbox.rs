@@ -61,7 +61,7 @@ impl Shared {
         let keys = &self.cache.stores.keys;
         let calls = Shard::split(rows, |(_, id)| Shard::of(id)).map(async |(shard, rows)| {
             let mut call = ENQUEUE.key(self.stream(shard));
-            call.arg((self.channel(), (self.delay + REQUEUE_AFTER).as_millis()));
+            call.arg((self.channel(shard), (self.delay + REQUEUE_AFTER).as_millis()));
             for (row, id) in &rows {
                 let row = row.simple().to_string();
                 call.key(self.cache.key(id))

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use tokio::time::timeout;
 
+use crate::store::mysql::IS_READ_ONLY;
+
 /// Of any call, and of silence on the stream, where a heartbeat is due every half second.
 pub const DEADLINE: Duration = Duration::from_millis(2_500);
 const WITHOUT: &str = "or set STOCKADE_BINLOG=off, and changes made in SQL show only after the TTL";
@@ -191,6 +193,9 @@ impl Control {
     }
 
     async fn status(&mut self) -> anyhow::Result<Row> {
+        // A demoted primary's log has simply gone quiet, which would pass for being up to date.
+        let read_only = self.value(&format!("SELECT {IS_READ_ONLY}")).await?;
+        ensure!(read_only == "0", "the server is read-only, and only the primary's binlog will do");
         let renamed = !self.is_mariadb && self.connection.server_version() >= (8, 2, 0);
         match self
             .row(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })

@@ -20,6 +20,12 @@ impl Shard {
         Self((xxh3_64(id.as_str().as_bytes()) % SHARDS as u64) as usize)
     }
 
+    /// The shard that a key was made for.
+    pub fn in_key(key: &[u8]) -> Option<Self> {
+        let number = key.split(|byte| matches!(byte, b'.' | b'}')).nth(1)?;
+        str::from_utf8(number).ok()?.parse().ok().filter(|&shard| shard < SHARDS).map(Self)
+    }
+
     pub fn all() -> impl Iterator<Item = Self> {
         (0..SHARDS).map(Self)
     }
@@ -60,6 +66,10 @@ impl Keys {
             key.extend([":", last]);
         }
         key
+    }
+
+    pub fn hash_tag(&self, shard: Shard) -> &str {
+        self.prefixes[shard.0].split(['{', '}']).nth(1).unwrap_or_default()
     }
 
     /// A `SCAN` pattern for the keys of a kind that has one part, in every shard.

@@ -6,7 +6,9 @@ mod tokens;
 
 pub use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
-pub use stockade_lab::harness::{Fate, MySqlServer, Proxy, RedisServer, eventually};
+pub use stockade_lab::harness::{
+    Certificates, Fate, MySqlServer, Proxy, RedisNode, RedisServer, Topology, eventually,
+};
 
 pub use self::client::{Call, Client, KEY, READ_KEY, Reply, insist, lines};
 pub use self::instance::Instance;
@@ -14,22 +16,36 @@ pub use self::tokens::{TOKEN_SECRET, now_seconds, sign, token};
 
 pub struct Shop {
     /// The MySQL server's URL, without a database.
-    server_url: String,
+    pub server_url: String,
     pub database: String,
     pub redis: RedisServer,
 }
 
 impl Shop {
-    /// On the MySQL server that the tests share.
+    /// On the MySQL server that the tests share, and the kind of Redis that they are pointed at.
     pub async fn new() -> Self {
-        Self::on(std::env::var("STOCKADE_TEST_MYSQL").expect("run the tests with ./dev test")).await
+        Self::with_redis(chosen_topology()).await
+    }
+
+    /// For a test that needs Redis to have one address, as a proxy does.
+    pub async fn standalone() -> Self {
+        Self::with_redis(Topology::Standalone).await
+    }
+
+    pub async fn with_redis(topology: Topology) -> Self {
+        let shared = std::env::var("STOCKADE_TEST_MYSQL").expect("run the tests with ./dev test");
+        Self::open(shared, topology).await
     }
 
     pub async fn on(server_url: String) -> Self {
+        Self::open(server_url, chosen_topology()).await
+    }
+
+    async fn open(server_url: String, topology: Topology) -> Self {
         let database = format!("test_{}", uuid::Uuid::now_v7().simple());
         let mut server = MySqlConnection::connect(&server_url).await.unwrap();
         server.execute(AssertSqlSafe(format!("CREATE DATABASE {database}"))).await.unwrap();
-        Self { server_url, database, redis: RedisServer::start().await }
+        Self { server_url, database, redis: RedisServer::start_as(topology).await }
     }
 
     pub fn database_url(&self) -> String {
@@ -56,7 +72,7 @@ impl Shop {
             .args(arguments)
             .env_clear()
             .env("STOCKADE_DATABASE_URL", self.database_url())
-            .env("STOCKADE_REDIS_URL", format!("redis://{}", self.redis.address()))
+            .env("STOCKADE_REDIS_URL", self.redis.url())
             .env("STOCKADE_LISTEN", "127.0.0.1:0")
             .env("STOCKADE_API_KEYS", KEY)
             .env("STOCKADE_READ_KEYS", READ_KEY)
@@ -71,6 +87,16 @@ impl Shop {
 
     pub async fn start_with<const N: usize>(&self, settings: [(&str, String); N]) -> Instance {
         Instance::start(self.command(&["serve"]).envs(settings)).await
+    }
+
+    /// Sees that these settings stop the start, with one line that has the cause in it.
+    pub async fn refuses<const N: usize>(&self, settings: [(&str, String); N], cause: &str) {
+        let output = self.command(&["serve"]).envs(settings).output();
+        let output = tokio::time::timeout(std::time::Duration::from_secs(30), output).await;
+        let output = output.unwrap_or_else(|_| panic!("it started in spite of: {cause}")).unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.code(), message.lines().count()), (Some(2), 1), "{message}");
+        assert!(message.contains(cause), "{message}");
     }
 
     pub async fn start_two(&self) -> [Instance; 2] {
@@ -107,6 +133,12 @@ impl Shop {
         let output = self.command(&["audit"]).output().await.unwrap();
         assert!(output.status.success(), "{output:?}");
     }
+}
+
+fn chosen_topology() -> Topology {
+    let name = std::env::var("STOCKADE_TEST_REDIS").unwrap_or("standalone".into());
+    clap::ValueEnum::from_str(&name, true)
+        .expect("STOCKADE_TEST_REDIS is standalone, sentinel or cluster")
 }
 
 /// For tests of what must hold without the binlog's help.

@@ -1,6 +1,7 @@
 //! Real servers that can be stopped, wiped and cut off, for the tests, the drill and the races.
 //! Whatever goes wrong in here is a panic.
 
+mod certificates;
 mod instance;
 mod mysql;
 mod proxy;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use tokio::process::{Child, Command};
 
+pub use self::certificates::Certificates;
 pub use self::instance::Instance;
 pub use self::mysql::MySqlServer;
 pub use self::proxy::{Fate, Proxy, Trap};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures_util::future::join_all;
 use redis::FromRedisValue;
 
-use super::{RedisNode, eventually, free_port};
+use super::{Certificates, RedisNode, eventually, free_port};
 
 /// The name under which the sentinels know the primary.
 const SERVICE: &str = "stockade";
@@ -30,6 +30,7 @@ pub struct RedisServer {
     pub nodes: Vec<RedisNode>,
     pub sentinels: Vec<RedisNode>,
     failovers: usize,
+    scheme: &'static str,
 }
 
 impl RedisServer {
@@ -38,14 +39,24 @@ impl RedisServer {
     }
 
     pub async fn start_as(topology: Topology) -> Self {
+        Self::start_with_tls(topology, None).await
+    }
+
+    /// With certificates it speaks only TLS, and asks clients for theirs.
+    pub async fn start_with_tls(topology: Topology, tls: Option<&Certificates>) -> Self {
         let (nodes, sentinels) = match topology {
             Topology::Standalone => (1, 0),
             Topology::Sentinel => (2, 3),
             Topology::Cluster => (2 * CLUSTER_PRIMARIES, 0),
         };
-        let make = |count| std::iter::repeat_with(RedisNode::new).take(count).collect();
-        let mut server =
-            Self { topology, nodes: make(nodes), sentinels: make(sentinels), failovers: 0 };
+        let make = |count| std::iter::repeat_with(|| RedisNode::new(tls)).take(count).collect();
+        let mut server = Self {
+            topology,
+            nodes: make(nodes),
+            sentinels: make(sentinels),
+            failovers: 0,
+            scheme: if tls.is_some() { "rediss" } else { "redis" },
+        };
         // Only `SAVE` writes a snapshot: a replica's first sync doesn't.
         for node in &server.nodes {
             node.configure("save ''\nrepl-diskless-sync-delay 0\nrepl-diskless-load swapdb");
@@ -113,12 +124,15 @@ impl RedisServer {
 
     /// For `STOCKADE_REDIS_URL`.
     pub fn url(&self) -> String {
+        let scheme = self.scheme;
         let list =
             |nodes: &[RedisNode]| Vec::from_iter(nodes.iter().map(RedisNode::address)).join(",");
         match self.topology {
-            Topology::Standalone => format!("redis://{}", self.address()),
-            Topology::Sentinel => format!("redis+sentinel://{}/{SERVICE}", list(&self.sentinels)),
-            Topology::Cluster => format!("redis+cluster://{}", list(&self.nodes)),
+            Topology::Standalone => format!("{scheme}://{}", self.address()),
+            Topology::Sentinel => {
+                format!("{scheme}+sentinel://{}/{SERVICE}", list(&self.sentinels))
+            }
+            Topology::Cluster => format!("{scheme}+cluster://{}", list(&self.nodes)),
         }
     }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use redis::{FromRedisValue, InfoDict, RedisResult};
+use redis::{Client, ClientTlsConfig, FromRedisValue, InfoDict, RedisResult, TlsCertificates};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{eventually, free_port, signal, spawn};
+use super::{Certificates, eventually, free_port, signal, spawn};
 
 /// For asking what a node is, which one that is frozen never answers.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -16,6 +16,7 @@ pub struct RedisNode {
     /// Its name in a cluster, or among sentinels.
     pub(super) id: String,
     pub(super) options: Vec<String>,
+    client: Client,
     /// Killed when dropped, frozen or not, and ahead of its folder.
     process: Option<Child>,
     folder: TempDir,
@@ -23,11 +24,33 @@ pub struct RedisNode {
 
 impl RedisNode {
     /// Not yet running.
-    pub(super) fn new() -> Self {
+    pub(super) fn new(tls: Option<&Certificates>) -> Self {
         let port = free_port();
         let folder = TempDir::new().unwrap();
-        let node = Self { port, id: format!("{port:040}"), options: vec![], process: None, folder };
-        node.configure(&format!("bind 127.0.0.1\nport {port}"));
+        let client = match tls.map(|tls| tls.files().map(|file| std::fs::read(file).unwrap())) {
+            None => Client::open(format!("redis://127.0.0.1:{port}")),
+            Some([ca, client_cert, client_key]) => {
+                let client_tls = Some(ClientTlsConfig { client_cert, client_key });
+                let certificates = TlsCertificates { client_tls, root_cert: Some(ca) };
+                Client::build_with_tls(format!("rediss://127.0.0.1:{port}"), certificates)
+            }
+        };
+        let node = Self {
+            client: client.unwrap(),
+            port,
+            id: format!("{port:040}"),
+            options: vec![],
+            process: None,
+            folder,
+        };
+        node.configure("bind 127.0.0.1");
+        node.configure(&match tls.map(Certificates::files) {
+            None => format!("port {port}"),
+            Some([ca, cert, key]) => format!(
+                "port 0\ntls-port {port}\ntls-replication yes\ntls-cluster yes\n\
+                 tls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"
+            ),
+        });
         node
     }
 
@@ -78,11 +101,11 @@ impl RedisNode {
     }
 
     pub async fn attempt<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
-        let client = redis::Client::open(format!("redis://{}", self.address()))?;
         let patient = redis::AsyncConnectionConfig::new()
             .set_response_timeout(None)
             .set_connection_timeout(None);
-        let mut connection = client.get_multiplexed_async_connection_with_config(&patient).await?;
+        let mut connection =
+            self.client.get_multiplexed_async_connection_with_config(&patient).await?;
         redis::cmd(command[0]).arg(&command[1..]).query_async(&mut connection).await
     }
 

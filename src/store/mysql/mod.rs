@@ -1,0 +1,120 @@
+//! MySQL: opening it, and migrations.
+
+mod error;
+mod pool;
+mod probe;
+mod session;
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use parking_lot::RwLock;
+use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
+use sqlx::{ConnectOptions, Executor, FromRow, MySqlConnection};
+use tokio::time::timeout;
+
+pub use self::error::{Cause, Error};
+use self::pool::{CONNECT_DEADLINE, Pool};
+use self::probe::Settings;
+pub use self::probe::{Durability, IS_READ_ONLY};
+pub use self::session::Session;
+use super::Health;
+use super::sql::sql;
+
+pub fn decode<T: for<'r> FromRow<'r, MySqlRow>>(rows: &[MySqlRow]) -> Result<Vec<T>, Error> {
+    let decoded = rows.iter().map(T::from_row).collect::<Result<_, _>>();
+    Ok(decoded.inspect_err(|error| tracing::error!(%error, "unreadable row"))?)
+}
+
+/// The one row of a `SELECT` that always has one.
+pub fn decode_one<T: for<'r> FromRow<'r, MySqlRow>>(rows: &[MySqlRow]) -> Result<T, Error> {
+    Ok(decode(rows)?.pop().ok_or(sqlx::Error::RowNotFound)?)
+}
+
+#[derive(Clone)]
+pub struct MySql {
+    options: Arc<MySqlConnectOptions>,
+    pool: Arc<RwLock<Pool>>,
+    pub health: Health,
+    /// Down while the server has a setting that would have stopped the start.
+    pub durability: Health,
+}
+
+impl MySql {
+    /// Connects, and applies pending migrations.
+    pub async fn open(url: &str) -> anyhow::Result<Self> {
+        ensure!(url.starts_with("mysql://"), "expected mysql://user:password@host:port/database");
+        let options: MySqlConnectOptions = url.parse()?;
+        ensure!(options.get_database().is_some(), "the URL names no database");
+        // Statements hold users' data.
+        let options = options.disable_statement_logging();
+
+        let mysql = Self {
+            pool: Arc::new(Pool::new(options.clone()).into()),
+            options: options.into(),
+            health: Health::new("mysql"),
+            durability: Health::new("mysql_durability"),
+        };
+        migrate(&mut mysql.first_contact().await?.0).await?;
+        Ok(mysql)
+    }
+
+    async fn first_contact(&self) -> anyhow::Result<(MySqlConnection, Settings)> {
+        let address = format!("{}:{}", self.options.get_host(), self.options.get_port());
+        let connected = timeout(2 * CONNECT_DEADLINE, self.connect()).await;
+        let connected = connected.unwrap_or(Err(Error::Timeout));
+        connected.map_err(|error| anyhow!("can't connect to {address}: {error}"))
+    }
+
+    /// Outside the pool.
+    async fn connect(&self) -> Result<(MySqlConnection, Settings), Error> {
+        let mut connection = self.options.connect().await?;
+        let settings = Settings::of_primary(&mut connection).await?;
+        Ok((connection, settings))
+    }
+
+    fn pool(&self) -> Pool {
+        self.pool.read().clone()
+    }
+
+    fn retire_pool(&self) {
+        let fresh = Pool::new((*self.options).clone());
+        std::mem::replace(&mut *self.pool.write(), fresh).retired.cancel();
+    }
+
+    pub async fn answers(&self) -> bool {
+        self.session().run([sql!["DO 1"]]).await.is_ok()
+    }
+
+    pub fn database(&self) -> String {
+        self.options.get_database().unwrap_or_default().into()
+    }
+
+    /// A name for this database that no other deployment has.
+    pub async fn deployment(&self) -> anyhow::Result<String> {
+        let name = sql!["SELECT CAST(CONCAT(id, DATABASE()) AS BINARY) FROM deployment"];
+        let [rows] = self.session().run([name]).await?;
+        let (name,): (Vec<u8>,) = decode_one(&rows).context("can't read the deployment table")?;
+        Ok(String::from_utf8(name)?)
+    }
+
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+}
+
+async fn migrate(connection: &mut MySqlConnection) -> anyhow::Result<()> {
+    let migrator = sqlx::migrate!();
+    // Asked first, so that an account that may not change the schema can start on a current one.
+    let applied = "SELECT checksum FROM _sqlx_migrations WHERE success ORDER BY version";
+    let applied: Result<Vec<Vec<u8>>, _> =
+        sqlx::query_scalar(applied).fetch_all(&mut *connection).await;
+    if applied.is_ok_and(|applied| migrator.iter().map(|m| &*m.checksum).eq(&applied)) {
+        return Ok(());
+    }
+    // Instances that start together take turns. MariaDB doesn't honour the wait that sqlx asks for.
+    connection
+        .execute("DO GET_LOCK(SHA2(CONCAT('stockade migrations ', DATABASE()), 256), 3600)")
+        .await?;
+    migrator.run(connection).await.map_err(|error| anyhow!("can't migrate the database: {error}"))
+}
