@@ -203,12 +203,12 @@ async fn a_dead_consumers_delayed_delete_is_reclaimed() {
 
 #[tokio::test]
 async fn a_deleted_stream_or_group_loses_no_delayed_delete() {
-    for command in [&["DEL"][..], &["XGROUP", "DESTROY"]] {
+    for (command, group) in [(&["DEL"][..], &[][..]), (&["XGROUP", "DESTROY"], &["deleters"])] {
         let shop = with_old_product(Shop::new().await).await;
         let mut doomed = shop.start_with([no_binlog(), delay(2_000)]).await;
         let stream = plant_after_write(&shop, &doomed).await;
         doomed.kill().await;
-        shop.redis.run::<()>(&[command, &[&stream, "deleters"]].concat()).await;
+        shop.redis.run::<()>(&[command, &[&stream], group].concat()).await;
 
         let heir = shop.start_with([no_binlog(), delay(100)]).await;
         eventually(async || heir.name("a").await == "new").await;

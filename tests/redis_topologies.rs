@@ -124,7 +124,7 @@ async fn a_deposed_primary_that_still_takes_writes_is_left() {
 
 #[tokio::test]
 async fn a_primary_is_used_only_while_most_sentinels_vouch_for_it() {
-    let shop = Shop::with_redis(Topology::Sentinel).await;
+    let mut shop = Shop::with_redis(Topology::Sentinel).await;
     let api = shop.start_with([no_binlog()]).await;
     api.put_product("a", "old").await.is(201);
     shop.redis.sentinels[0].signal("STOP");
@@ -135,7 +135,8 @@ async fn a_primary_is_used_only_while_most_sentinels_vouch_for_it() {
     eventually(async || api.degraded().await == json!(["redis"])).await;
     eventually(async || api.product("a").await.layer() == "fwd=bypass").await;
 
-    // There may have been a failover meanwhile, and others may still be deleting on the old primary.
+    // With a primary that is new to it, others may still be deleting on the old one.
+    shop.redis.restart().await;
     let back = Instant::now();
     shop.redis.sentinels[1].signal("CONT");
     eventually(async || api.product("a").await.layer() != "fwd=bypass").await;

@@ -17,9 +17,14 @@ pub const LEASE: Duration = Duration::from_millis(900);
 #[derive(Clone)]
 pub struct Link {
     pub(super) primary: Primary,
+    /// When the shard was first linked to a node of this identity, and when last after a break.
+    pub(super) elected: Instant,
     pub(super) since: Instant,
-    /// When a majority last named the node. `None` for a standalone server, which has no rival.
+    /// When the node was last both named by a majority and looked at. `None` for a standalone
+    /// server, which has no rival.
     pub(super) confirmed: Option<Instant>,
+    /// The shard has no working primary now. The link is kept only to compare the next one with.
+    pub(super) revoked: bool,
 }
 
 impl Link {
@@ -31,11 +36,13 @@ impl Link {
     /// Whether every instance has left the primary before this one. Until then a delete may still
     /// go there, and miss what is cached here.
     pub fn is_unrivalled(&self) -> bool {
-        self.confirmed.is_none() || self.since.elapsed() >= LEASE
+        self.confirmed.is_none() || self.elected.elapsed() >= LEASE
     }
 
     pub(super) fn is_live(&self) -> bool {
-        !self.primary.connection.is_cut() && self.confirmed.is_none_or(|at| at.elapsed() < LEASE)
+        !self.revoked
+            && !self.primary.connection.is_cut()
+            && self.confirmed.is_none_or(|at| at.elapsed() < LEASE)
     }
 
     pub(super) fn cut(&self) {

@@ -81,7 +81,14 @@ impl Redis {
 
     /// How long every link that is up has been so without a break.
     pub fn link_age(&self) -> Duration {
-        let newest = self.links.read().iter().flatten().map(|link| link.since).max();
+        let newest = self
+            .links
+            .read()
+            .iter()
+            .flatten()
+            .filter(|link| link.is_live())
+            .map(|link| link.since)
+            .max();
         newest.as_ref().map_or(Duration::ZERO, Instant::elapsed)
     }
 

@@ -67,8 +67,8 @@ impl Subscription {
         let mut unrivalled = true;
         for (shard, first) in Shard::all().zip(&self.links) {
             let link = self.redis.link(shard)?;
-            if link.since != first.since || self.ended.is_cancelled() {
-                return Err((ErrorKind::Io, "a shard has another link").into());
+            if link.elected != first.elected || self.ended.is_cancelled() {
+                return Err((ErrorKind::Io, "a shard has another primary").into());
             }
             until = until.min(link.confirmed.unwrap_or(until));
             unrivalled &= link.is_unrivalled();

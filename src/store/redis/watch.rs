@@ -106,26 +106,26 @@ impl Watch {
 
     fn link_shards(&self) {
         let voters: BTreeSet<_> = self.sights().flat_map(|(_, _, sight)| &sight.voters).collect();
-        let mut links = self.redis.links.write();
+        let (mut links, now) = (self.redis.links.write(), Instant::now());
         for shard in Shard::all() {
             let votes = self.sights().filter(|(voter, ..)| voters.contains(voter));
             let votes =
                 votes.filter_map(|(_, asked, sight)| Some((sight.names[shard.0].as_ref()?, asked)));
             let link = elect(votes.collect(), voters.len()).and_then(|(address, confirmed)| {
-                let (.., sight) = self.sights().find(|(node, ..)| *node == address)?;
+                let (_, seen, sight) = self.sights().find(|(node, ..)| *node == address)?;
                 let has_rivals = !matches!(self.deployment.topology, Topology::Standalone);
                 let (primary, confirmed) =
-                    (sight.primary.clone()?, has_rivals.then_some(confirmed));
-                let unbroken = links[shard.0]
-                    .as_ref()
-                    .filter(|old| old.is_live() && *old.node() == primary.identity);
-                Some(Link {
-                    primary,
-                    confirmed,
-                    since: unbroken.map_or_else(Instant::now, |old| old.since),
-                })
+                    (sight.primary.clone()?, has_rivals.then_some(confirmed.min(seen)));
+                // A primary that is deposed comes back only under another identity.
+                let same = links[shard.0].as_ref().filter(|old| *old.node() == primary.identity);
+                let elected = same.map_or(now, |old| old.elected);
+                let since = same.filter(|old| old.is_live()).map_or(now, |old| old.since);
+                Some(Link { primary, elected, since, confirmed, revoked: false })
             });
-            links[shard.0] = link.filter(Link::is_live);
+            match (link, &mut links[shard.0]) {
+                (None, Some(old)) => old.revoked = true,
+                (link, place) => *place = link,
+            }
         }
     }
 
