@@ -149,7 +149,11 @@ async fn a_cluster_node_that_hangs_is_waited_for_once_and_the_others_stay_in_use
     shop.redis.run::<()>(&["CONFIG", "SET", "cluster-node-timeout", "60000"]).await;
     let api = shop.start().await;
     stock_everywhere(&api).await;
-    eventually(async || shop.redis.keys("*:gate:*").await.len() == names().len()).await;
+    eventually(async || {
+        buy_one_of_each(&api).await;
+        shop.redis.keys("*:gate:*").await.len() == names().len()
+    })
+    .await;
 
     let [hung, well, _] = shop.redis.primaries().await[..] else { unreachable!() };
     shop.redis.nodes[hung].signal("STOP");
