@@ -4,6 +4,7 @@ mod audits;
 mod auth;
 mod batches;
 mod cdc;
+mod console;
 mod cors;
 mod counts;
 mod edits;
@@ -110,6 +111,7 @@ pub fn app(
         .configure(routes)
         .into_app()
         .configure(openapi::routes)
+        .configure(console::routes)
         .default_service(web::to(no_route))
         .wrap(cors)
         .wrap_fn(observe::request)
