@@ -6,6 +6,7 @@ mod api_conventions;
 mod api_document;
 mod batches;
 mod binlog;
+mod browser;
 mod cdc_intake;
 mod counter_faults;
 mod counters;
