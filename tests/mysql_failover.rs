@@ -84,10 +84,11 @@ async fn a_restart_is_survived_and_a_hang_fails_requests_as_an_outage_does() {
     everything_works(&shop, &api, 2).await;
 
     // An audit's scan may take ten minutes, and must not wait them out.
-    let lock = shop.sql("LOCK TABLES products WRITE").await;
-    let audit = api.post("/v1/audits", json!({})).spawn();
-    let waiting = "SELECT COUNT(*) FROM information_schema.processlist WHERE info LIKE 'SELECT COUNT(*) FROM products%'";
-    eventually(async || shop.number(waiting).await > 0).await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let auditor = shop.start_with([through_proxy]).await;
+    let mut scan = proxy.trap("COUNT(*) FROM stock_levels", Fate::HoldRequest);
+    let audit = auditor.post("/v1/audits", json!({})).spawn();
+    scan.sprung().await;
     mysql.signal("STOP");
     let requests = crowd(2_560, |n| match n % 4 {
         0 => api.deduct("absent", 1).into_future(),
@@ -99,7 +100,7 @@ async fn a_restart_is_survived_and_a_hang_fails_requests_as_an_outage_does() {
     let audit = tokio::time::timeout(Duration::from_secs(20), audit).await;
     audit.unwrap().unwrap().unwrap().problem(503, "database_unavailable");
 
-    drop(lock);
+    drop(scan);
     mysql.signal("CONT");
     everything_works(&shop, &api, 3).await;
     shop.audit().await;
