@@ -22,6 +22,8 @@ pub const DEFAULT_PAGE_ITEMS: i64 = 100;
 /// Live streams that an instance keeps open, and different things that they may follow between them.
 pub const LIVE_STREAMS: usize = 10_000;
 pub const LIVE_SUBJECTS: usize = 50_000;
+/// Of those streams, one shopper's.
+pub const SHOPPER_STREAMS: usize = 16;
 
 pub const AUDIT_SAMPLE: i64 = 10_000;
 

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::counters::{CountKey, Counters};
-use crate::limits::{BATCH_ENTRIES, LIVE_STREAMS, LIVE_SUBJECTS};
+use crate::limits::{BATCH_ENTRIES, LIVE_STREAMS, LIVE_SUBJECTS, SHOPPER_STREAMS};
 use crate::stock::{LevelKey, Stock};
 use crate::store::Unavailable;
 use crate::store::tasks::rest;
@@ -38,13 +38,21 @@ pub struct Live(Arc<Shared>);
 struct Shared {
     stock: Stock,
     counters: Counters,
-    followers: Mutex<HashMap<Subject, usize>>,
+    followers: Mutex<Followers>,
     /// When the last poll began, and what it found.
     polled: watch::Sender<(Instant, Values)>,
 }
 
+/// How many subscriptions there are to each subject, and of each shopper.
+#[derive(Default)]
+struct Followers {
+    subjects: HashMap<Subject, usize>,
+    shoppers: HashMap<Id, usize>,
+}
+
 pub struct Subscription {
     live: Live,
+    shopper: Option<Id>,
     /// With what was last sent of each.
     subjects: Vec<(Subject, Option<i64>)>,
     unsent: Option<Values>,
@@ -62,19 +70,30 @@ impl Live {
         }))
     }
 
-    pub async fn subscribe(&self, subjects: Vec<Subject>) -> Result<Subscription, Unavailable> {
+    /// `None` for a shopper who has too many already.
+    pub async fn subscribe(
+        &self,
+        subjects: Vec<Subject>,
+        shopper: Option<Id>,
+    ) -> Result<Option<Subscription>, Unavailable> {
         let subjects: Vec<_> = subjects.into_iter().unique().collect();
         let mut subscription = {
-            let mut followers = self.0.followers.lock();
-            let new = subjects.iter().filter(|subject| !followers.contains_key(subject)).count();
+            let Followers { subjects: followed, shoppers } = &mut *self.0.followers.lock();
+            let new = subjects.iter().filter(|subject| !followed.contains_key(subject)).count();
             if self.0.polled.receiver_count() >= LIVE_STREAMS
-                || followers.len() + new > LIVE_SUBJECTS
+                || followed.len() + new > LIVE_SUBJECTS
             {
                 return Err(Unavailable::Overloaded);
             }
-            subjects.iter().for_each(|subject| *followers.entry(subject.clone()).or_default() += 1);
+            match shopper.clone().map(|shopper| shoppers.entry(shopper).or_default()) {
+                Some(streams) if *streams >= SHOPPER_STREAMS => return Ok(None),
+                Some(streams) => *streams += 1,
+                None => {}
+            }
+            subjects.iter().for_each(|subject| *followed.entry(subject.clone()).or_default() += 1);
             Subscription {
                 live: self.clone(),
+                shopper,
                 subjects: subjects.iter().map(|subject| (subject.clone(), None)).collect(),
                 unsent: None,
                 since: Instant::now(),
@@ -84,13 +103,13 @@ impl Live {
         let (values, read) = self.read(subjects).await;
         read?;
         (subscription.unsent, subscription.since) = (Some(values), Instant::now());
-        Ok(subscription)
+        Ok(Some(subscription))
     }
 
     pub async fn keep_polling(self) {
         loop {
             let started = Instant::now();
-            let subjects = self.0.followers.lock().keys().cloned().collect();
+            let subjects = self.0.followers.lock().subjects.keys().cloned().collect();
             let (values, read) = self.read(subjects).await;
             self.0.polled.send_replace((started, values));
             metrics::gauge!("stockade_live_streams").set(self.0.polled.receiver_count() as f64);
@@ -160,11 +179,14 @@ fn differing(sent: &mut [(Subject, Option<i64>)], values: &Values) -> Vec<(Subje
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut followers = self.live.0.followers.lock();
-        for (subject, _) in &self.subjects {
-            match followers.get_mut(subject) {
-                Some(count @ 2..) => *count -= 1,
-                _ => drop(followers.remove(subject)),
-            }
-        }
+        self.subjects.iter().for_each(|(subject, _)| count_out(&mut followers.subjects, subject));
+        self.shopper.iter().for_each(|shopper| count_out(&mut followers.shoppers, shopper));
+    }
+}
+
+fn count_out<K: Eq + std::hash::Hash>(counts: &mut HashMap<K, usize>, key: &K) {
+    match counts.get_mut(key) {
+        Some(count @ 2..) => *count -= 1,
+        _ => drop(counts.remove(key)),
     }
 }

@@ -36,6 +36,7 @@ async fn a_file_as_spreadsheets_save_it_means_what_a_clean_one_does() {
         "\u{feff}Stock, June;;\r\n;;\r\n SKU ;On Hand;Location\r\nmüg\u{a0}; 1 200,00 ;\r\n;;\r\n\r\na,b;0;berlin".as_bytes(),
         "sep=;\rLOCATION;on-hand;sku;\r;1200.0;müg;\rberlin;0;a,b;\r".as_bytes(),
         &utf16,
+"\"sku\", \"on_hand\", \"location\"\n\"müg\" , 1200,\n \"a,b\", 0, \"berlin\"".as_bytes(),
     ] {
         assert_eq!(import(&shop, saved, &[]).await, (0, "0 created, 0 changed, 2 unchanged\n".into()));
     }
@@ -65,6 +66,14 @@ async fn nothing_is_applied_from_a_file_with_errors_and_each_is_named_by_line() 
         assert!(said.starts_with(&format!("line {line}: ")) && said.contains(cause), "{said}");
     }
     assert!(status == 1 && said.ends_with("8 errors; nothing was imported\n"), "{said}");
+    for (file, cause) in [
+        ("sku,on_hand,note\na,1,200,\n", "line 2: it is ambiguous"),
+        ("sku,on_hand,location\na,1,000\n", "line 2: it is ambiguous"),
+        ("sku,on_hand,note\na,5,\"oops\nb,6,\"fine\"\nc,7,x\n", "line 2: a quotation mark"),
+        ("sku,on_hand\na,1\nsku,location,on_hand\nb,x,2\n", "line 3: "),
+    ] {
+        assert!(import(&shop, file, &[]).await.1.contains(cause), "{file}");
+    }
     assert!(import(&shop, "code,on_hand\na,1\n", &[]).await.1.contains("--sku-column"));
     assert_eq!(export(&shop).await, HEADER);
 }

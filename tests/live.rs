@@ -88,3 +88,19 @@ async fn a_stream_ends_with_its_token_and_does_not_hold_up_a_stop() {
     assert!(keyed.next().await.is_some() && keyed.next().await.is_none());
     assert!(api.exited().await.success());
 }
+
+#[tokio::test]
+async fn one_shopper_cannot_take_all_the_streams() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    let eve = api.with(&token("eve"));
+    let mut streams = crowd(16, |_| Stream::open(&eve, "item=a")).await;
+    eve.get("/v1/live?item=a&seconds=1").await.problem(429, "rate_limited");
+    Stream::open(&api.with(&token("ada")), "item=a").await;
+    streams.pop();
+    eventually(async || {
+        api.like("a", &now_seconds().to_string(), true).await.is(200);
+        eve.get("/v1/live?item=a&seconds=1").await.status == 200
+    })
+    .await;
+}

@@ -178,3 +178,33 @@ async fn a_crowd_that_is_over_the_limit_or_too_early_takes_no_lock() {
     }
     assert_eq!(mysql.counter("Com_begin").await, begun);
 }
+
+#[tokio::test]
+async fn a_retry_in_a_crowd_is_not_refused_for_its_own_hold() {
+    let shop = Shop::new().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let (api, other) = tokio::join!(shop.start_with([through_proxy, no_binlog()]), shop.start());
+    other.stock("drop", 100).await;
+    other.rules("drop", json!({"limit_per_user": 1})).await;
+
+    // One request is held up so that the crowd shares a batch. That batch is held up between
+    // its reads of the level and of the users, while the retry's original commits.
+    let mut first = proxy.trap("FROM buyers", Fate::HoldRequest);
+    let ahead = api.hold_for("nobody", "drop", 2).spawn();
+    first.sprung().await;
+    let greedy: Vec<_> = (0..20)
+        .map(|n| api.hold_for(&n.to_string(), "drop", 2).key(&format!("k{n}")).spawn())
+        .collect();
+    let retry = api.hold_for("ada", "drop", 1).key("hers").spawn();
+    crowd(20, async |_| api.get("/healthz").await.is(200)).await;
+    let mut second = proxy.trap("x'616461'", Fate::HoldRequest);
+    drop(first);
+    second.sprung().await;
+    other.hold_for("ada", "drop", 1).key("hers").await.is(201);
+    drop(second);
+
+    assert!(retry.await.unwrap().unwrap().replayed());
+    for refused in greedy.into_iter().chain([ahead]) {
+        refused.await.unwrap().unwrap().problem(409, "user_limit_reached");
+    }
+}

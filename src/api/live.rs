@@ -14,7 +14,7 @@ use utoipa_actix_web::service_config::ServiceConfig;
 use super::auth::Viewer;
 use super::input::Input;
 use super::openapi::Location;
-use super::problem::Problem;
+use super::problem::{Code, Problem};
 use super::{Reply, Shared};
 use crate::live::{Subject, Subscription};
 use crate::stock::LevelKey;
@@ -56,9 +56,11 @@ async fn follow(viewer: Viewer, state: Shared, input: Input) -> Reply {
         return Err(Problem::invalid("sku", "give at least one `sku` or `item`"));
     }
     let asked_ms = query.one::<Whole<1, 86_400>>("seconds")?.map(|seconds| seconds.get() * 1000);
-    let token_ms = match viewer {
-        Viewer::Shopper(shopper) => Some(shopper.expires_at.0 - Time::here().0),
-        _ => None,
+    let (shopper, token_ms) = match viewer {
+        Viewer::Shopper(shopper) => {
+            (Some(shopper.user), Some(shopper.expires_at.0 - Time::here().0))
+        }
+        _ => (None, None),
     };
     let life = asked_ms.into_iter().chain(token_ms).min();
     let life = life.map_or(Duration::MAX, |ms| Duration::from_millis(ms.max(0).unsigned_abs()));
@@ -72,8 +74,9 @@ async fn follow(viewer: Viewer, state: Shared, input: Input) -> Reply {
         Some((Ok::<_, Infallible>(Bytes::from(text)), subscription))
     };
     let end = timeout(life, state.draining.clone().cancelled_owned());
-    let events =
-        stream::unfold(state.service.live.subscribe(subjects).await?, next).take_until(end);
+    let subscription = state.service.live.subscribe(subjects, shopper).await?;
+    let too_many = || Problem::new(Code::RateLimited, "this shopper has too many streams open");
+    let events = stream::unfold(subscription.ok_or_else(too_many)?, next).take_until(end);
     Ok(HttpResponse::Ok()
         .content_type("text/event-stream")
         .insert_header((header::CACHE_CONTROL, "no-store"))

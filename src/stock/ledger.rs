@@ -15,6 +15,7 @@ use super::request::{Change, Outcome, Request};
 use super::{feed, rules, tables};
 use crate::store::batch::{fail, shed_overdue};
 use crate::store::mysql::{self, Cause, Session};
+use crate::store::sql::Sql;
 use crate::store::{Stores, Unavailable, retries};
 
 /// Looking keys up costs as much as inserting them, and most are new. So they are inserted unseen,
@@ -22,6 +23,9 @@ use crate::store::{Stores, Unavailable, retries};
 const WARY_FOR: Duration = Duration::from_secs(1);
 /// Of a batch that keeps losing races for keys or locks.
 const ATTEMPTS: usize = 8;
+
+/// Well inside `max_allowed_packet`. A batch that would write more is split.
+const WRITE_BYTES: usize = 8 << 20;
 
 enum Verdict {
     Decided(Outcome),
@@ -122,7 +126,7 @@ impl Ledger {
                 continue;
             }
 
-            match self.commit(&locked.books).await {
+            match self.commit(&locked.books, requests.len()).await {
                 Ok(()) => {
                     // A new level's rules haven't been read. Its first cart opens its gate.
                     let Books { levels, changes, .. } = locked.books;
@@ -172,13 +176,18 @@ impl Ledger {
         Verdict::Decided(rules::apply(&mut locked.books, request))
     }
 
-    async fn commit(&mut self, books: &Books) -> Result<(), Failure> {
+    async fn commit(&mut self, books: &Books, requests: usize) -> Result<(), Failure> {
         if books.changes.is_empty() {
             self.session.rollback().await;
             return Ok(());
         }
         let commit_id = Uuid::now_v7();
-        if let Err(error) = self.session.commit(tables::writes(books, commit_id)).await {
+        let writes = tables::writes(books, commit_id);
+        if requests > 1 && writes.iter().map(Sql::bytes).sum::<usize>() > WRITE_BYTES {
+            self.session.rollback().await;
+            return Err(Failure::NotApplied(mysql::Error::TooLarge));
+        }
+        if let Err(error) = self.session.commit(writes).await {
             let in_doubt = matches!(error.cause(), Cause::Connection | Cause::Statement);
             if !(in_doubt && self.was_applied(commit_id).await?) {
                 return Err(Failure::NotApplied(error));

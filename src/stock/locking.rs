@@ -21,7 +21,7 @@ const BRIEFLY: Duration = Duration::from_millis(25);
 /// One turn of a lane that waits on a long lock.
 const TURN: Duration = Duration::from_millis(200);
 
-/// Keeps a transaction well inside `max_allowed_packet`. The ledger splits a batch that has more.
+/// Bounds the levels that one statement locks. The ledger splits a batch that has more.
 const STEPPED_LINES: usize = 4 * CART_LINES;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use sqlx::Row;
 use super::books::Books;
 use super::gate::Gate;
 use super::model::{Level, Reservation};
-use super::request::{Cart, Outcome};
+use super::request::{Cart, Outcome, Refusal};
 use super::sale::{Buyer, concerned_users};
 use super::winners::Winners;
 use super::{Job, rules, tables};
@@ -64,13 +64,19 @@ impl Screen {
 
         let refusals: Vec<_> =
             carts.iter().map(|cart| rules::consider(&books, cart).err()).collect();
-        let refused =
-            carts.iter().zip(&refusals).filter(|(cart, refusal)| cart.keyed && refusal.is_some());
+        let (mut keys, mut by_levels) = (Vec::new(), Vec::new());
+        for (&cart, refusal) in carts.iter().zip(&refusals).filter(|(cart, _)| cart.keyed) {
+            match refusal {
+                None => {}
+                // The user was read after the levels, and may show a win that they don't.
+                Some(Refusal::UserLimitReached(..) | Refusal::HoldLimitReached(_)) => {
+                    keys.push(&cart.id)
+                }
+                Some(_) => by_levels.push(cart),
+            }
+        }
+        keys.extend(self.winners.possible_retries(session, &books, by_levels).await?);
         // Keys last. Otherwise a sale that commits between two reads would be refused to its own retry.
-        let keys = self
-            .winners
-            .possible_retries(session, &books, refused.map(|(cart, _)| *cart).collect())
-            .await?;
         let [reservations] = session.run([Reservation::select(keys)]).await?;
         books.reservations = Reservation::by_key(&reservations)?;
 

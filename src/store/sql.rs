@@ -52,6 +52,10 @@ impl Sql {
         self
     }
 
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     /// The text to send. A statement over an empty list has nothing to do, and no text.
     pub(super) fn text(&self) -> Option<&str> {
         (!self.has_empty_list && !self.text.is_empty()).then_some(&self.text)

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use crate::value::{Id, Units};
 
-/// Leads with an apostrophe the text that a spreadsheet would run as a formula, or change as a number.
+/// Leads with an apostrophe the text that a spreadsheet would run as a formula or change as a number,
+/// or that an import would take for damaged or padded.
 pub fn guard(text: &str) -> Cow<'_, str> {
     if needs_guard(text) { format!("'{text}").into() } else { text.into() }
 }
@@ -15,10 +16,13 @@ fn needs_guard(text: &str) -> bool {
     let survives = is_digits(text) && text.len() < 12 && (text == "0" || !text.starts_with('0'));
     let is_number = text.starts_with(|c: char| c.is_ascii_digit() || c == '.')
         && text.replace(',', ".").parse::<f64>().is_ok();
-    text.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) || (is_number && !survives)
+    text.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        || (is_number && !survives)
+        || damage(text).is_some()
+        || text.trim_matches(is_padding) != text
 }
 
-fn is_digits(text: &str) -> bool {
+pub fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
@@ -29,27 +33,38 @@ fn is_scientific(text: &str) -> bool {
     })
 }
 
+/// Text pasted from a web page often brings the last two along.
+fn is_padding(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')
+}
+
+/// What has happened to a name on its way, by the look of it.
+fn damage(text: &str) -> Option<&'static str> {
+    if text.contains(char::REPLACEMENT_CHARACTER) {
+        Some("is not UTF-8; save the file as \"CSV UTF-8\"")
+    } else if is_scientific(text) {
+        Some(
+            "is a long number that a spreadsheet has rounded to scientific notation; format the column as text, and enter it again",
+        )
+    } else {
+        ["#N/A", "#REF!", "#NAME?", "#VALUE!"].contains(&text).then_some("is a formula's error")
+    }
+}
+
 pub fn name(text: &str) -> Result<Id, String> {
-    if text.is_empty() {
+    let guarded = text.strip_prefix('\'').filter(|rest| needs_guard(rest));
+    let bare = guarded.unwrap_or(text.trim_matches(is_padding));
+    if bare.is_empty() {
         return Err("is empty".into());
     }
-    if text.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(format!("{text:?} is not UTF-8; save the file as \"CSV UTF-8\""));
+    if let (None, Some(why)) = (guarded, damage(bare)) {
+        return Err(format!("{bare:?} {why}"));
     }
-    if is_scientific(text) {
-        return Err(format!(
-            "`{text}` is a long number that a spreadsheet has rounded to scientific notation; \
-             format the column as text, and enter it again"
-        ));
-    }
-    if ["#N/A", "#REF!", "#NAME?", "#VALUE!"].contains(&text) {
-        return Err(format!("`{text}` is a formula's error"));
-    }
-    let bare = text.strip_prefix('\'').filter(|rest| needs_guard(rest)).unwrap_or(text);
     Id::parse(bare).map_err(|why| format!("{:?} {why}", bare.chars().take(40).collect::<String>()))
 }
 
 pub fn units(text: &str) -> Result<i64, String> {
+    let text = text.trim_matches(is_padding);
     if text.is_empty() {
         return Err("is empty".into());
     }
@@ -107,9 +122,21 @@ mod tests {
 
     #[test]
     fn a_guarded_name_reads_back_as_it_was() {
-        for text in
-            ["=1+1", "'=1+1", "''@a", "-5", "007", "4006381333931", "1.2E+11", "1.50", "'mug", "42"]
-        {
+        for text in [
+            "=1+1",
+            "'=1+1",
+            "''@a",
+            "-5",
+            "007",
+            "4006381333931",
+            "1.2E+11",
+            "1.50",
+            "'mug",
+            "42",
+            "#N/A",
+            "a\u{fffd}",
+            "a\u{200b}",
+        ] {
             assert_eq!(name(&guard(text)).unwrap().as_str(), text);
         }
         assert_eq!(["=1+1", "007", "42", "mug"].map(guard), ["'=1+1", "'007", "42", "mug"]);

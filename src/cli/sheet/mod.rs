@@ -1,6 +1,7 @@
 //! A file of levels as spreadsheets save it, read into rows or into errors by line. No I/O.
 
 pub mod cell;
+mod quotes;
 
 use std::collections::hash_map::Entry;
 
@@ -123,15 +124,13 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
     if text.contains('\0') {
         return failed(1, "this is not CSV text; save it as \"CSV UTF-8\"".into());
     }
-    // The header is the first row that, split some way, has the most of our columns.
+    // The header is the first row that, split some way, has both the columns that are needed.
     let top = b",;\t|".iter().flat_map(|&by| {
         records(&text, by).take(TITLE_ROWS).map(move |(line, row)| (line, by, row))
     });
-    let likeness =
-        |row: &StringRecord| columns.find(row).iter().filter(|found| !found.is_empty()).count();
-    let best = top.min_by_key(|(line, _, row)| {
-        std::cmp::Reverse((likeness(row), row.len() > 1, std::cmp::Reverse(*line)))
-    });
+    let lacking =
+        |row: &StringRecord| columns.find(row)[..2].iter().filter(|found| found.is_empty()).count();
+    let best = top.min_by_key(|(line, _, row)| (lacking(row), row.len() == 1, *line));
     let Some((header_line, delimiter, names)) = best else {
         return failed(1, "the file is empty".into());
     };
@@ -140,16 +139,24 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
         Err(why) => return failed(header_line, why),
     };
 
+    let (text, misquoted) = quotes::tidy(&text, delimiter, header_line);
+    let body = || records(&text, delimiter).filter(|(line, _)| *line > header_line);
+    // An unquoted 1,000 makes its row longer, which shows only where the rows differ in length.
+    let is_ragged = body().any(|(_, record)| record.len() != header.names.len());
+
     let (mut sheet, mut first_lines, mut has_skus) = (Sheet::default(), HashMap::default(), false);
-    let mut body = records(&text, delimiter).filter(|(line, _)| *line > header_line).peekable();
-    while let Some((line, record)) = body.next() {
+    sheet.errors.extend(
+        misquoted
+            .map(|line| (line, "a quotation mark is never closed, or has text after it".into())),
+    );
+    for (line, record) in body().take_while(|(line, _)| misquoted.is_none_or(|end| *line < end)) {
         has_skus |= !header.cell(&record, 0).is_empty();
-        let swallows_the_rest = body.peek().is_none()
-            && record.iter().next_back().is_some_and(|last| last.contains('\n'))
-            && !text.trim_end().ends_with('"');
         match header.row(line, &record) {
-            _ if swallows_the_rest => {
-                sheet.errors.push((line, "a quotation mark is never closed".into()))
+            Ok(Some(_)) | Err(_)
+                if delimiter == b',' && header.has_split_number(&record, is_ragged) =>
+            {
+                let why = "it is ambiguous: a number like 1,000 may have been split into more cells at its comma; write plain digits, and give every row all its cells";
+                sheet.errors.push((line, why.into()));
             }
             Ok(None) => {}
             Ok(Some(row)) => match first_lines.entry(row.level.clone()) {
@@ -167,7 +174,7 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
             Err(why) => sheet.errors.push((line, why)),
         }
     }
-    if !has_skus && !sheet.errors.is_empty() {
+    if !has_skus && misquoted.is_none() && !sheet.errors.is_empty() {
         let name = header.cell(&header.names, 0);
         return failed(
             header_line,
@@ -187,8 +194,13 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
 
 impl Header {
     fn cell<'r>(&self, record: &'r StringRecord, column: usize) -> &'r str {
-        let text = self.places[column].and_then(|place| record.get(place)).unwrap_or_default();
-        text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'))
+        self.places[column].and_then(|place| record.get(place)).unwrap_or_default()
+    }
+
+    fn has_split_number(&self, record: &StringRecord, is_ragged: bool) -> bool {
+        let next = self.places[1].and_then(|place| record.get(place + 1)).unwrap_or_default();
+        let could_be = self.cell(record, 1).len() <= 3 && next.len() == 3 && cell::is_digits(next);
+        could_be && (is_ragged || next == "000")
     }
 
     /// `None` for a row that says nothing about stock.
@@ -199,7 +211,10 @@ impl Header {
             return Ok(None);
         }
         if record.iter().skip(self.names.len()).any(|extra| !extra.is_empty()) {
-            return Err("it has more cells than the header; a number like 1,000 must lose its separator, and text with one needs quotes".into());
+            return Err(
+                "it has more cells than the header; text with a separator in it needs quotes"
+                    .into(),
+            );
         }
         let named = |column| move |why| format!("{} {why}", self.cell(&self.names, column));
         let given = |text| Some(text).filter(|text: &&str| !text.is_empty());

@@ -2,10 +2,13 @@
 
 mod binlog;
 mod counters;
+mod frontends;
 mod products;
 mod report;
 mod rig;
+mod scale;
 mod server;
+mod shapes;
 mod stock;
 
 use clap::Parser;
@@ -86,6 +89,15 @@ async fn run(options: Options) -> anyhow::Result<()> {
         binlog::delay,
         binlog::bulk,
         binlog::cost,
+        frontends::shoppers,
+        frontends::streams,
+        frontends::import,
+        shapes::connections,
+        shapes::instances,
+        shapes::distant_stores,
+        shapes::shop,
+        scale::routes,
+        scale::expiry,
     ];
     print!("{report}");
     Ok(())

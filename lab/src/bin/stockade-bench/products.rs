@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Executor};
+use sqlx::Executor;
 
 use super::report::Report;
 use super::report::Target::{self, AtLeast, AtMost};
@@ -22,13 +22,11 @@ const POOLED_CACHE: &str = "Pooled Redis cache-aside";
 /// Products `p-1` to `p-<count>`, of 1 kB each, named "old".
 pub async fn seed(rig: &Rig<'_>, count: u32) -> Result<()> {
     let insert = format!(
-        "SET sql_log_bin = 0; INSERT INTO products (id, name, description) \
-         SELECT CONCAT('p-', n), 'old', REPEAT('x', 880) FROM ({}) AS k WHERE n <= {count} ORDER BY 1; \
-         SET sql_log_bin = 1",
+        "INSERT INTO products (id, name, description) \
+         SELECT CONCAT('p-', n), 'old', REPEAT('x', 880) FROM ({}) AS k WHERE n <= {count} ORDER BY 1",
         rig.million()
     );
-    rig.mysql.execute(AssertSqlSafe(insert)).await?;
-    Ok(())
+    rig.seed(&insert).await
 }
 
 async fn seed_everyone(rig: &Rig<'_>) -> Result<()> {

@@ -9,7 +9,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, MySqlPool};
 use tokio::process::Command;
 
 use super::Options;
-use super::server::{KEY, Server};
+use super::server::{KEY, Server, TOKEN_SECRET};
 use stockade_lab::baselines::{Recipe, SCHEMA};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,11 +34,20 @@ pub struct Load<'l> {
     pub books: [Option<&'l str>; 2],
     /// How many products Stockade reads first, since a new process has none in memory.
     pub warm_products: u32,
+    /// A file of shopper tokens.
+    pub tokens: &'l str,
 }
 
 impl<'l> Load<'l> {
     pub fn of(work: &'l str) -> Self {
-        Self { work, connections: 256, refused: false, books: [None; 2], warm_products: 0 }
+        Self {
+            work,
+            connections: 256,
+            refused: false,
+            books: [None; 2],
+            warm_products: 0,
+            tokens: "",
+        }
     }
 }
 
@@ -75,7 +84,7 @@ pub struct Rig<'o> {
     pub options: &'o Options,
     pub mysql: MySqlPool,
     pub redis: MultiplexedConnection,
-    database_url: String,
+    pub database_url: String,
 }
 
 impl<'o> Rig<'o> {
@@ -104,6 +113,7 @@ impl<'o> Rig<'o> {
             .env("STOCKADE_DATABASE_URL", &self.database_url)
             .env("STOCKADE_REDIS_URL", &self.options.redis)
             .env("STOCKADE_API_KEYS", KEY)
+            .env("STOCKADE_TOKEN_SECRET", TOKEN_SECRET)
             .kill_on_drop(true);
         Ok(command)
     }
@@ -149,6 +159,37 @@ impl<'o> Rig<'o> {
             }
         };
         Server::start(contender, name, self.command(program)?.args(arguments)).await
+    }
+
+    /// Stockade, with some of its settings changed.
+    pub async fn start_with(&self, settings: &[(&str, &str)]) -> anyhow::Result<Server> {
+        let mut command = self.command("stockade")?;
+        Server::start(
+            Contender::Stockade,
+            "stockade",
+            command.arg("serve").envs(settings.iter().copied()),
+        )
+        .await
+    }
+
+    /// Runs statements that set a scene, which the binlog needn't carry.
+    pub async fn seed(&self, statements: &str) -> anyhow::Result<()> {
+        let unlogged = format!("SET sql_log_bin = 0; {statements}; SET sql_log_bin = 1");
+        Ok(self.mysql.execute(AssertSqlSafe(unlogged)).await.map(drop)?)
+    }
+
+    /// The medians of some figures over the rounds.
+    pub async fn medians<const N: usize>(
+        &self,
+        mut round: impl AsyncFnMut() -> anyhow::Result<[f64; N]>,
+    ) -> anyhow::Result<[f64; N]> {
+        let mut rounds = Vec::new();
+        for _ in 0..self.options.rounds {
+            rounds.push(round().await?);
+        }
+        Ok(std::array::from_fn(|n| {
+            quantile(rounds.iter().map(|figures| figures[n]).collect(), 0.5)
+        }))
     }
 
     /// Runs the contenders in turn, round after round. Only one is alive at a time, so each pays

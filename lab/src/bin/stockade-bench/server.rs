@@ -9,6 +9,7 @@ use tokio::process::{Child, Command};
 use super::rig::{Contender, Load, Run};
 
 pub const KEY: &str = "bench-key-0123456789";
+pub const TOKEN_SECRET: &str = "bench-secret-0123456789-0123456789";
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/wrk/load.lua");
 
 pub struct Server {
@@ -99,7 +100,7 @@ impl Server {
             .args(["-t1", &format!("-c{}", load.connections), &format!("-d{seconds}s")])
             .args(["--timeout", "30s", "-s", SCRIPT, &self.url, "--"])
             .args(load.work.split(' '))
-            .env("KEY", KEY)
+            .envs([("KEY", KEY), ("TOKENS", load.tokens)])
             .kill_on_drop(true)
             .output()
             .await

@@ -7,20 +7,20 @@ use super::report::Target::{self, Aim, AtLeast, AtMost};
 use super::rig::Contender::Stockade;
 use super::rig::{EMPTY, Load, MULTIPLEXED, POOLED, Rig};
 
-const UNITS: u64 = 1_000_000_000;
-const TRANSACTION: &str = "Lua, then a transaction";
+pub const UNITS: u64 = 1_000_000_000;
+pub const TRANSACTION: &str = "Lua, then a transaction";
 
-const SOLD: [&str; 2] = [
+pub const SOLD: [&str; 2] = [
     "SELECT SUM(1000000000 - on_hand) FROM stock_levels",
     "SELECT SUM(1000000000 - on_hand) FROM lab_stock",
 ];
 /// A hold counts once, and its confirmation once more.
-const STEPS: [&str; 2] = [
+pub const STEPS: [&str; 2] = [
     "SELECT SUM(held + 2 * confirmed) FROM stock_levels",
     "SELECT SUM(held + 2 * confirmed) FROM lab_stock",
 ];
 
-async fn stock(rig: &Rig<'_>, skus: &[String], units: u64) -> Result<()> {
+pub async fn stock(rig: &Rig<'_>, skus: &[String], units: u64) -> Result<()> {
     let server = rig.start(Stockade).await?;
     let level = |sku| (format!("/v1/stock/{sku}"), format!(r#"{{"on_hand":{units}}}"#));
     server.put_all(skus.iter().map(level)).await?;
@@ -43,6 +43,7 @@ pub async fn deductions(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
         rig.compare(load, [Stockade, POOLED, MULTIPLEXED, EMPTY]).await?;
     let work = "Deductions, one hot SKU";
     report.ratio(work, "/s", ours.rate, (TRANSACTION, pooled.rate), AtLeast(25.0));
+    report.ratio(work, "/s", ours.rate, (TRANSACTION, pooled.rate), AtLeast(30.0));
     report.ratio(
         work,
         "/s",
@@ -91,8 +92,8 @@ pub async fn sold_out(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     let load = Load { refused: true, ..Load::of("deduct gone") };
     let [ours, pooled] = rig.compare(load, [Stockade, POOLED]).await?;
     let [empty] = rig.compare(Load::of("deduct gone"), [EMPTY]).await?;
-    report.ratio("Sold out", "/s", ours.rate, ("Pooled Lua", pooled.rate), AtLeast(1.5));
-    report.ratio("Sold out", "/s", ours.rate, ("Empty handler", empty.rate), Target::None);
+    report.ratio("Sold out", "/s", ours.rate, ("Pooled Lua", pooled.rate), AtLeast(2.0));
+    report.ratio("Sold out", "/s", ours.rate, ("Empty handler", empty.rate), Aim(0.6));
 
     let server = rig.start(Stockade).await?;
     let writes = ["Com_begin", "Com_insert", "Com_update", "Com_delete", "Innodb_row_lock_waits"];
