@@ -27,7 +27,11 @@ async fn until(pause_ms: u64, mut condition: impl AsyncFnMut() -> bool) {
 }
 
 /// Waits until every instance serves again.
-pub async fn service(load: &Load, healed: Micros) {
+pub async fn service(load: &Rc<Load>, healed: Micros) {
+    // The clients write products too seldom to show it promptly.
+    let instances = if load.naive { 0 } else { load.instances.borrow().len() };
+    let rename = async |n| products::rename(&mut Caller::new(load, Area::Products, n), n).await;
+    join_all((0..instances).map(rename)).await;
     until(5, async || load.has_served_since(healed)).await;
 }
 

@@ -20,14 +20,18 @@ pub async fn browse(mut client: Client) {
         // The higher ones are written seldom, so that a stale copy of one would last.
         let [a, b] = [(); 2].map(|()| client.rng.random_range(0..PRODUCTS));
         if client.one_in(8) {
-            let (product, name) = (a * b / PRODUCTS, client.rng.random::<u64>());
-            let body = format!(r#"{{"name":"{name}"}}"#);
-            send(&mut client.caller, product, "PATCH", body, Access::Write).await;
+            let product = a * b / PRODUCTS;
+            rename(&mut client.caller, product).await;
             read(&mut client.caller, product).await;
         } else {
             read(&mut client.caller, a).await;
         }
     }
+}
+
+pub async fn rename(caller: &mut Caller, product: usize) {
+    let body = format!(r#"{{"name":"{}"}}"#, caller.load.now());
+    send(caller, product, "PATCH", body, Access::Write).await;
 }
 
 pub async fn read(caller: &mut Caller, product: usize) {
