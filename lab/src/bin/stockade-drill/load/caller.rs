@@ -72,7 +72,10 @@ impl Caller {
                 Err(Failure::NoEffect) => {}
             }
             if load.now() - span.begun > GIVE_UP {
-                surprise("no answer in a minute");
+                // No promise bounds a wait for a level's lock, and an order may be left in doubt.
+                if self.area != Area::Stock || request.method == "GET" {
+                    surprise("no answer in a minute");
+                }
                 break;
             }
             sleep(RETRY_PAUSE).await;
