@@ -31,7 +31,8 @@ CREATE TABLE sale_rules (
 CREATE TABLE buyers (
     user     VARBINARY(128) NOT NULL PRIMARY KEY,
     version  BIGINT NOT NULL,
-    -- JSON: {"held": units held as a shopper, "taken": {sku: [limited since, units], ...}}
+    -- JSON: [{"held": units held as a shopper, "taken": {sku: [limited since, units], ...}},
+    --        [[created at, id] of up to 16 reservations, which user_reservations then leaves out]]
     standing MEDIUMBLOB NOT NULL
 ) ENGINE = InnoDB;
 
@@ -51,21 +52,14 @@ CREATE TABLE stock_history (
     CONSTRAINT level_has_history FOREIGN KEY (sku, location) REFERENCES stock_levels (sku, location)
 ) ENGINE = InnoDB;
 
--- No secondary index: a sale costs what its index entries cost.
+-- No secondary index, and few columns: a sale costs its index entries, and the values parsed.
 CREATE TABLE reservations (
-    id             VARBINARY(128) NOT NULL PRIMARY KEY,
-    status         ENUM('held', 'confirmed', 'fulfilled', 'released', 'cancelled', 'expired') NOT NULL,
-    -- JSON: [[sku, location, quantity, what has become of those units if anything], ...]
-    cart           MEDIUMBLOB NOT NULL,
-    user           VARBINARY(128),
-    -- A hash of the request, to tell a retry from a reused key. NULL for an id barred by a release.
-    fingerprint    BIGINT,
-    created_at_ms  BIGINT NOT NULL,
-    expires_at_ms  BIGINT,
-    changed_at_ms  BIGINT NOT NULL,
-    by_shopper     BOOLEAN NOT NULL,
-    -- Whether it was a cancellation that ended it, even though some units were shipped.
-    rest_cancelled BOOLEAN NOT NULL
+    id      VARBINARY(128) NOT NULL PRIMARY KEY,
+    status  ENUM('held', 'confirmed', 'fulfilled', 'released', 'cancelled', 'expired') NOT NULL,
+    -- JSON: [lines, fingerprint, created at, {user, expires_at_ms, changed_at_ms, ...} if any].
+    -- A line is [sku, location, quantity, {fulfilled, cancelled, returned, ...} if any].
+    -- The fingerprint tells a retry from a reused key, and is null for an id barred by a release.
+    details MEDIUMBLOB NOT NULL
 ) ENGINE = InnoDB;
 
 -- The index of reservations by user. As a table of its own, it costs those without one nothing.
@@ -106,7 +100,8 @@ CREATE TABLE ledger_commits (
     position BIGINT,
     at_ms    BIGINT NOT NULL,
     events   BIGINT NOT NULL,
-    -- JSON: [[[sku, location, last seq, movements], ...], [[reservation, kind, status, user, deadline], ...]]
+    -- JSON: [[[sku, location, last seq, movements], ...],
+    --        [[kind, status, deadline, [[reservation, user if any], ...]], ...]]
     -- NULL: the transaction hadn't committed when we asked, and this row now keeps it from doing so.
     changes  MEDIUMBLOB,
     INDEX in_feed (position)

@@ -5,8 +5,13 @@ use crate::support::*;
 /// Moves all that has happened so far 300 days into the past.
 async fn age(shop: &Shop) {
     let days = 300_i64 * 24 * 60 * 60 * 1000;
+    let details = "CONVERT(details USING utf8mb4)";
+    let earlier =
+        |path| format!("'{path}', CAST(JSON_EXTRACT({details}, '{path}') AS SIGNED) - {days}");
+    let [created, changed] = ["$[2]", "$[3].changed_at_ms"].map(earlier);
     shop.sql(&format!(
-        "BEGIN; UPDATE reservations SET changed_at_ms = changed_at_ms - {days}; \
+        "BEGIN; UPDATE reservations SET details = JSON_REPLACE({details}, {created}, {changed}); \
+         UPDATE user_reservations SET created_at_ms = created_at_ms - {days}; \
          UPDATE stock_receipts SET created_at_ms = created_at_ms - {days}; \
          UPDATE ledger_commits SET at_ms = at_ms - {days}; COMMIT"
     ))

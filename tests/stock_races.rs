@@ -37,7 +37,19 @@ async fn a_cart_that_cannot_win_takes_nothing_from_one_that_can() {
 #[tokio::test]
 async fn carts_in_opposite_orders_never_show_a_deadlock() {
     let shop = Shop::new().await;
-    let apis = &shop.start_two().await;
+    trade_in_opposite_orders(&shop, &shop.start_two().await).await;
+}
+
+#[tokio::test]
+async fn nor_do_they_starve_each_other_when_commits_are_slow() {
+    let shop = Shop::new().await;
+    let apis = shop.start_two().await;
+    shop.sql("CREATE TRIGGER slow BEFORE INSERT ON ledger_commits FOR EACH ROW DO SLEEP(0.04)")
+        .await;
+    trade_in_opposite_orders(&shop, &apis).await;
+}
+
+async fn trade_in_opposite_orders(shop: &Shop, apis: &[Instance; 2]) {
     tokio::join!(apis[0].stock("a", 5000), apis[1].stock("b", 5000));
     let carts = [&[("a", 1), ("b", 1)][..], &[("b", 1), ("a", 1)], &[("a", 1)], &[("b", 1)]];
     crowd(64, |n| async move {

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const MAKE_OVERDUE: &str = "UPDATE reservations SET details = JSON_SET(CONVERT(details USING utf8mb4), '$[3].expires_at_ms', 1)";
+
 #[tokio::test]
 async fn each_step_moves_the_level_once() {
     let shop = Shop::new().await;
@@ -149,7 +151,7 @@ async fn a_confirm_past_the_deadline_fails_before_any_sweep() {
     api.stock("a", 1).await;
     api.hold("late", "a", 1, 600).await.is(201);
     // The sweep goes by its own index, which still says ten minutes.
-    shop.sql("UPDATE reservations SET expires_at_ms = created_at_ms").await;
+    shop.sql(MAKE_OVERDUE).await;
     api.step("late", "confirm").await.problem(409, "reservation_expired");
     assert_eq!(api.status("late").await, "expired");
     assert_eq!(api.level("a").await, [1, 0, 0, 1]);
@@ -185,8 +187,7 @@ async fn large_carts_that_fall_due_together_all_expire() {
     }
     api.kill().await;
 
-    shop.sql("UPDATE reservations SET expires_at_ms = 1; UPDATE hold_deadlines SET due_at_ms = 1")
-        .await;
+    shop.sql(&format!("{MAKE_OVERDUE}; UPDATE hold_deadlines SET due_at_ms = 1")).await;
     let _api = shop.start().await;
     eventually(async || shop.number("SELECT SUM(held) FROM stock_levels").await == 0).await;
 }

@@ -123,13 +123,22 @@ async fn lists_have_every_item_once() {
     );
     api.get("/v1/stock/typo/locations").await.problem(404, "unknown_sku");
 
-    crowd(5, async |n| api.hold_for("ada", "b", 1).key(&format!("k {n}")).await.is(201)).await;
+    // Under a limit, the user's own row lists the first of them.
+    api.stock("c", 99).await;
+    api.rules("c", json!({"limit_per_user": 99})).await;
+    crowd(25, async |n| {
+        api.hold_for("ada", if n < 5 { "b" } else { "c" }, 1)
+            .key(&format!("k {n:02}"))
+            .await
+            .is(201)
+    })
+    .await;
     api.hold_for("ADA", "b", 1).await.is(201);
     api.hold_for("ada", "b", 1).key("z").await.is(201);
     let mut ids = paged(&api, "/v1/reservations?user=ada&", "id").await;
     assert_eq!(ids.remove(0), "z");
     ids.sort_by_key(Value::to_string);
-    assert_eq!(ids, ["k 0", "k 1", "k 2", "k 3", "k 4"]);
+    assert_eq!(ids, Vec::from_iter((0..25).map(|n| format!("k {n:02}"))));
 }
 
 #[tokio::test]

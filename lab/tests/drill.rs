@@ -16,7 +16,7 @@ fn checks(report: &str, promise: &str) -> u64 {
 
 #[test]
 fn drill_finds_every_promise_kept_through_a_fault_of_each_kind() {
-    let (status, report) = drill("--seed 1 --operations 15000 --faults 17");
+    let (status, report) = drill("--busy --seed 1 --operations 15000 --faults 17");
     assert_eq!(status, Some(0), "{report}");
     assert!(report.ends_with(", 17 faults, 0 violations\n"), "{report}");
     // C2 is checked only while the machine keeps up.

@@ -4,7 +4,8 @@ use std::process::Command;
 
 /// A letter for each column. Losses: `T` is stale until the TTL, `E` stale for ever, `O` oversold,
 /// `S` stranded, `L` lost and `D` doubled. Others: `f` is never stale, `h` stale until it heals, and
-/// `u` never cached again. `.` is anything but a loss, since whether a stale moment is seen depends
+/// `u` never cached again; `b` is stale for under P1's second.
+/// `.` is anything but a loss, since whether a stale moment is seen depends
 /// on the machine.
 const THEORY: &[(&str, &str)] = &[
     // Reader in the gap, slow reader (short, long), two writers, crash, failed delete, dead
@@ -17,7 +18,7 @@ const THEORY: &[(&str, &str)] = &[
     ("Binlog invalidation", ".TT..hT."),
     ("Version script", "....EE.E"),
     ("Version script and delete", ".EEuEE.E"),
-    ("Stockade", ".ff....."),
+    ("Stockade", "bffbbbb."),
     // Crowd, retry, crash, Redis loss.
     ("Read, then write", "O..."),
     ("Bare Lua", ".SSO"),
@@ -40,6 +41,7 @@ fn agrees(cell: &str, theory: char) -> bool {
         'L' => lost && cell.contains("lost"),
         'D' => lost && cell.contains("doubled"),
         'f' => cell == "fresh" || cell == "uncached",
+        'b' => cell == "fresh" || cell == "uncached" || cell.ends_with(" ms"),
         'u' => cell == "uncached",
         'h' => !lost && cell.ends_with("s"),
         _ => !lost,

@@ -4,13 +4,16 @@
 -- ARGV[i]  the units that a batch wants from it
 -- Returns  the units granted, for each key. A gate that is missing or holds nonsense grants none.
 --
+-- A crowd that is far from the end of the units also gets those for its next few batches.
 -- Running twice only leaves a gate too low, which the check behind every refusal corrects.
 
+local CROWD, AHEAD, PLENTY = 32, 16, 1000
 local granted = {}
 for i, gate in ipairs(KEYS) do
   local stored = redis.pcall('GET', gate)
   local left = type(stored) == 'string' and tonumber(stored:match('^[1-9]%d*$')) or 0
-  local units = math.min(left, tonumber(ARGV[i]))
+  local wanted = tonumber(ARGV[i])
+  local units = wanted >= CROWD and left >= wanted * PLENTY and wanted * AHEAD or math.min(left, wanted)
   if units > 0 and type(redis.pcall('DECRBY', gate, string.format('%d', units))) == 'number' then
     granted[i] = units
   else

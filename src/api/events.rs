@@ -49,7 +49,7 @@ impl From<stock::Event> for Event {
     fn from(stock::Event { cursor, at, happening }: stock::Event) -> Self {
         let change = match happening {
             Happening::Movement(entry) => EventChange::Stock(entry.into()),
-            Happening::Step(Stepped(reservation, kind, status, user, expires_at)) => {
+            Happening::Step(Stepped { id: reservation, user, kind, status, expires_at }) => {
                 EventChange::Reservation { at, kind, reservation, status, user, expires_at }
             }
         };

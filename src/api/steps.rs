@@ -89,7 +89,7 @@ fn some_lines(given: Option<Vec<NewLine>>) -> Result<Option<Lines>, Problem> {
 #[schema(examples(json!({"hold_seconds": 1800})))]
 struct Extension {
     /// Counted from now.
-    #[schema(inline)]
+    #[schema(value_type = i64, minimum = 1, maximum = 7776000)]
     hold_seconds: HoldSeconds,
 }
 

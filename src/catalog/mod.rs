@@ -122,7 +122,7 @@ impl Catalog {
     ) -> Result<(Vec<(Id, Document)>, bool), Unavailable> {
         // A few at a time, since they may be large.
         const CHUNK: i64 = 50;
-        let mut session = self.shared.cache.stores.mysql.session();
+        let (mut session, _turn) = self.shared.cache.stores.mysql.aside().await?;
         let (mut page, mut bytes) = (Vec::new(), 0);
         loop {
             let wanted = CHUNK.min(limit + 1 - page.len() as i64);
@@ -160,7 +160,7 @@ impl Catalog {
     pub async fn invalidate_later(&self, ids: Option<&[Id]>) -> Result<(), Unavailable> {
         let products = ids.map_or(vec![None], |ids| ids.iter().map(Some).collect());
         let rows = outbox::insert(products.into_iter().map(|id| (Uuid::now_v7(), id)));
-        self.shared.cache.stores.mysql.session().run([rows]).await?;
+        self.shared.cache.stores.mysql.aside().await?.0.run([rows]).await?;
         self.shared.trust.doubt();
         Ok(())
     }

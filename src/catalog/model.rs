@@ -22,7 +22,7 @@ pub struct Content {
     #[schema(nullable = false, value_type = Option<Vec<Id>>)]
     pub skus: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false, value_type = Option<Object>)]
+    #[schema(nullable = false, value_type = Option<std::collections::BTreeMap<String, serde_json::Value>>)]
     pub attributes: Option<Box<RawValue>>,
 }
 

@@ -21,7 +21,7 @@ pub struct Draft {
     name: String,
     description: Option<String>,
     /// In the currency's smallest unit, such as cents.
-    #[schema(inline)]
+    #[schema(value_type = i64, minimum = 0)]
     price_minor: Units,
     /// ISO 4217.
     #[schema(pattern = "^[A-Z]{3}$")]
@@ -29,7 +29,6 @@ pub struct Draft {
     #[schema(max_items = 1000)]
     skus: Option<Vec<Id>>,
     /// Any JSON object, nested up to 20 deep.
-    #[schema(value_type = Option<Object>)]
     attributes: Option<Map<String, Value>>,
     #[serde(default, rename = "id")]
     #[schema(ignore, value_type = Object)]

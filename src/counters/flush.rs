@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use backon::Retryable;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -228,7 +228,9 @@ impl Flusher {
         let mut last = Vec::new();
         // Its own old entries would look abandoned to an instance that is behind.
         while mysql.health.is_up() && self.0.backlog.lock().changes <= PACING_CHANGES {
-            let shards = try_join_all(Shard::all().map(|shard| live.abandoned(shard))).await?;
+            // A shard that can't be read must not keep the others waiting.
+            let shards = join_all(Shard::all().map(|shard| live.abandoned(shard))).await;
+            let shards = Vec::from_iter(shards.into_iter().flatten());
             if !is_new(&shards, &mut last) {
                 break;
             }

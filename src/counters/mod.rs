@@ -79,7 +79,8 @@ impl Counters {
     /// What MySQL has of the counts so far.
     pub async fn stored(&self, counts: &[CountKey]) -> Result<Vec<i64>, Unavailable> {
         let wanted = Wanted { totals: counts.iter().cloned().collect(), ..Wanted::default() };
-        let tally = tables::read(&mut self.stores.mysql.session(), wanted, Flushes::Ignore).await?;
+        let (mut session, _turn) = self.stores.mysql.aside().await?;
+        let tally = tables::read(&mut session, wanted, Flushes::Ignore).await?;
         Ok(counts.iter().map(|count| tally.totals[count]).collect())
     }
 }

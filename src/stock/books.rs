@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use uuid::Uuid;
 
+use super::buyers::{Buyer, Buyers, Standing};
 use super::model::{Figures, Level, LevelKey, Movement, MovementKind, Reservation, Stepped};
 use super::request::{How, Receipt, Refusal};
-use super::sale::{Buyer, SaleRules, Standing};
+use super::sale::SaleRules;
 use crate::value::{Id, Time};
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +17,7 @@ pub struct Books {
     pub levels: HashMap<LevelKey, Level>,
     pub reservations: HashMap<Id, Reservation>,
     /// Those of the batch's users whom a limit may concern.
-    pub buyers: HashMap<Id, Buyer>,
+    pub buyers: Buyers,
     pub receipts: HashMap<Uuid, Remembered>,
     pub changes: Changes,
 }
@@ -39,6 +40,8 @@ pub struct Changes {
     /// In the order in which they were taken.
     pub steps: Vec<Stepped>,
     pub buyers: BTreeSet<Id>,
+    /// Users, and their new reservations.
+    pub listings: BTreeSet<(Id, Id)>,
     pub receipts: BTreeSet<Uuid>,
 }
 
@@ -89,24 +92,33 @@ impl Books {
         reservation.changed_at = self.now;
         let Reservation { status, expires_at, .. } = reservation;
         let id = reservation.id.clone();
-        self.changes.steps.push(Stepped(
-            id.clone(),
+        self.changes.steps.push(Stepped {
+            id: id.clone(),
+            user: reservation.user.clone(),
             kind,
             status,
-            reservation.user.clone(),
             expires_at,
-        ));
-        if self.reservations.insert(id.clone(), reservation).is_none() {
-            self.changes.new_reservations.insert(id);
+        });
+        if !self.reservations.contains_key(&id) {
+            self.list(&reservation);
+            self.changes.new_reservations.insert(id.clone());
         } else if !self.changes.new_reservations.contains(&id) {
-            self.changes.changed_reservations.insert(id);
+            self.changes.changed_reservations.insert(id.clone());
+        }
+        self.reservations.insert(id, reservation);
+    }
+
+    /// Among its user's: in their own row if that is being written, and otherwise in the index.
+    fn list(&mut self, new: &Reservation) {
+        let Some(user) = &new.user else { return };
+        let written = self.buyers.get_mut(user).filter(|_| self.changes.buyers.contains(user));
+        if !written.is_some_and(|buyer| buyer.list(new)) {
+            self.changes.listings.insert((user.clone(), new.id.clone()));
         }
     }
 
     pub fn set_standing(&mut self, user: &Id, standing: Standing) {
-        // A row that was pruned and made again must not repeat a version.
-        let version = self.now.0 * 1000;
-        let unseen = || Buyer { user: user.clone(), version, standing: Standing::default() };
+        let unseen = || Buyer::unseen(user.clone(), self.now);
         let buyer = self.buyers.entry(user.clone()).or_insert_with(unseen);
         if buyer.standing != standing {
             buyer.standing = standing;

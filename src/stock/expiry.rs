@@ -10,8 +10,10 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::Stock;
+use super::model::Reservation;
 use super::request::Request;
 use crate::limits::BATCH_ROWS;
+use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
 use crate::store::sql::{Json, List, NOW, sql};
 use crate::store::tasks::rest;
@@ -64,15 +66,11 @@ impl Sweeper {
             let mut overdue = HashSet::default();
             let ids: Vec<&Id> = page.iter().flat_map(|(.., Json(ids))| ids).collect();
             for ids in ids.chunks(BATCH_ROWS) {
-                let still_held = sql![
-                    "SELECT id FROM reservations WHERE status = 'held' AND expires_at_ms <= ",
-                    due,
-                    " AND id IN (",
-                    List(ids.iter().copied()),
-                    ")",
-                ];
+                let still_held =
+                    Reservation::select(ids.iter().copied()).then(" AND status = 'held'");
                 let [rows] = self.session.run([still_held]).await?;
-                for (id,) in mysql::decode(&rows)? {
+                let holds = mysql::decode::<Reservation>(&rows)?.into_iter();
+                for Reservation { id, .. } in holds.filter(|hold| hold.is_overdue(due)) {
                     self.expire(&id).await;
                     overdue.insert(id);
                 }

@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::Stock;
 use super::books::Books;
 use super::history::{self, Entry, HistoryRow};
-use super::model::{LevelKey, Stepped};
+use super::model::{LevelKey, MovementKind, Status, Stepped};
 use crate::store::Unavailable;
 use crate::store::mysql::{self, Cause, Session};
 use crate::store::sql::{Json, List, NOW, Sql, sql};
@@ -25,7 +25,29 @@ pub const NUMBERED_AT_ONCE: usize = 1_000;
 
 /// What a transaction did: where its movements are in the history, then its steps.
 #[derive(Serialize, Deserialize)]
-pub struct Changes<Steps = Vec<Stepped>>(pub Vec<Moved>, pub Steps);
+pub struct Changes(pub Vec<Moved>, Vec<LikeSteps>);
+
+/// Steps in a row that differ only in their reservations and users, as a batch's mostly do.
+#[derive(Serialize, Deserialize)]
+struct LikeSteps(MovementKind, Status, Option<i64>, Vec<Whose>);
+
+#[derive(Serialize, Deserialize)]
+struct Whose(Id, #[serde(default, skip_serializing_if = "Option::is_none")] Option<Id>);
+
+impl Changes {
+    pub fn steps(&self) -> impl Iterator<Item = Stepped> {
+        self.1.iter().flat_map(|&LikeSteps(kind, status, expires_at_ms, ref all)| {
+            let expires_at = expires_at_ms.map(Time);
+            all.iter().map(move |Whose(id, user)| Stepped {
+                id: id.clone(),
+                user: user.clone(),
+                kind,
+                status,
+                expires_at,
+            })
+        })
+    }
+}
 
 /// A SKU, a location, the number of the last movement, and how many there were.
 #[derive(Serialize, Deserialize)]
@@ -41,8 +63,19 @@ pub fn insert_commit(books: &Books, commit_id: Uuid) -> Sql {
     let moved = books.changes.movements.iter().map(|(key, movements)| {
         Moved(key.sku.clone(), key.location.clone(), books.levels[key].last_seq, movements.len())
     });
-    let changes = Changes(moved.collect(), &books.changes.steps);
-    let events = changes.0.iter().map(|moved| moved.3).sum::<usize>() + changes.1.len();
+    let steps = &books.changes.steps;
+    let likeness = |step: &Stepped| (step.kind, step.status, step.expires_at.map(|time| time.0));
+    let runs = steps.chunk_by(|a, b| likeness(a) == likeness(b)).map(|run| {
+        let (kind, status, expires_at_ms) = likeness(&run[0]);
+        LikeSteps(
+            kind,
+            status,
+            expires_at_ms,
+            run.iter().map(|step| Whose(step.id.clone(), step.user.clone())).collect(),
+        )
+    });
+    let changes = Changes(moved.collect(), runs.collect());
+    let events = changes.0.iter().map(|moved| moved.3).sum::<usize>() + steps.len();
     let row = (commit_id, books.now, events as i64, Json(changes));
     sql!["INSERT INTO ledger_commits (id, at_ms, events, changes) VALUES ", row]
 }
@@ -145,7 +178,7 @@ impl Stock {
         cursor: Cursor,
         limit: i64,
     ) -> Result<Option<(Vec<Event>, Cursor)>, Unavailable> {
-        let (mut session, _turn) = self.aside().await?;
+        let (mut session, _turn) = self.stores.mysql.aside().await?;
         match number(&mut session, 1).await {
             // Whoever has the lock is doing it. Until then the feed is late, and still whole.
             Err(error) if error.cause() == Cause::Locked => {}
@@ -207,8 +240,9 @@ async fn read(
     let commits: Vec<(i64, Time, i64, Json<Changes>)> = mysql::decode(&commits)?;
 
     // Each event as where to find it: a step, or a movement's row and its place there.
-    let places = commits.iter().flat_map(|(position, at, count, Json(Changes(moved, steps)))| {
-        let movements = moved.iter().flat_map(|moved| (0..moved.3).map(move |n| Ok((moved, n))));
+    let places = commits.iter().flat_map(|(position, at, count, Json(changes))| {
+        let movements =
+            changes.0.iter().flat_map(|moved| (0..moved.3).map(move |n| Ok((moved, n))));
         let cursor = move |read| {
             if i64::from(read) == *count {
                 Cursor::At(position + 1, 0)
@@ -216,13 +250,13 @@ async fn read(
                 Cursor::At(*position, read)
             }
         };
-        let all = movements.chain(steps.iter().map(Err)).zip(1..);
+        let all = movements.chain(changes.steps().map(Err)).zip(1..);
         all.map(move |(place, read)| (cursor(read), *at, place)).skip(skipped_of(*position))
     });
     let places: Vec<_> = places.take(limit).collect();
 
     let mut rows: Vec<_> =
-        places.iter().filter_map(|(.., place)| Some(place.ok()?.0.row())).collect();
+        places.iter().filter_map(|(.., place)| Some(place.as_ref().ok()?.0.row())).collect();
     rows.dedup();
     let wanted = history::rows_where(" = ", rows.iter().map(|(level, seq)| (level, *seq)));
     let [rows] = session.run([sql![HistoryRow::select_all(), wanted]]).await?;
@@ -238,7 +272,7 @@ async fn read(
                 let entry = entries.remove(&(level, last_seq - (moved.3 - 1 - n) as i64));
                 Happening::Movement(entry.ok_or(sqlx::Error::RowNotFound)?)
             }
-            Err(step) => Happening::Step(step.clone()),
+            Err(step) => Happening::Step(step),
         };
         events.push(Event { cursor, at, happening });
     }

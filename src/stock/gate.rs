@@ -3,6 +3,8 @@
 //! It lets about as many requests through to the ledger's row lock as there are units. It decides
 //! nothing: a wrong gate sends a request the slower way, and is set right behind it.
 
+use std::time::{Duration, Instant};
+
 use foldhash::HashMap;
 use futures_util::future::join_all;
 
@@ -16,21 +18,42 @@ static ADMIT: Script = script!("stock/admit.lua");
 static SETTLE: Script = script!("stock/settle.lua");
 
 const TTL_SECONDS: u32 = 24 * 60 * 60;
+/// For this long a level that has been shut, or emptied by a recount, may still be locked for nothing.
+const GRANTS_LAST: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub struct Gate(pub Stores);
 
-/// The units that the gate gave a batch, to be handed out in the order of arrival.
-pub struct Grants(HashMap<LevelKey, i64>);
+/// The units that the gate has given this instance, to be handed out in the order of arrival.
+#[derive(Default)]
+pub struct Grants {
+    units: HashMap<LevelKey, i64>,
+    taken: Option<Instant>,
+}
 
 impl Grants {
+    /// Asks the gate, unless what it gave ahead covers the carts.
+    pub async fn cover<'c>(&mut self, gate: &Gate, carts: impl Iterator<Item = &'c Cart>) {
+        let mut wanted = HashMap::<&LevelKey, i64>::default();
+        for line in carts.flat_map(|cart| cart.lines.iter()) {
+            let units = wanted.entry(&line.level).or_default();
+            *units = units.saturating_add(line.quantity);
+        }
+        let is_covered = |(level, units)| self.units.get(level).is_some_and(|left| left >= units);
+        let is_fresh = self.taken.is_some_and(|taken| taken.elapsed() < GRANTS_LAST);
+        if !(is_fresh && wanted.iter().map(|(level, units)| (*level, units)).all(is_covered)) {
+            *self = Self { units: gate.take(wanted).await, taken: Some(Instant::now()) };
+        }
+    }
+
     pub fn admit(&mut self, cart: &Cart) -> bool {
-        let covered =
-            |line: &super::Line| self.0.get(&line.level).is_some_and(|&left| left >= line.quantity);
+        let covered = |line: &super::Line| {
+            self.units.get(&line.level).is_some_and(|&left| left >= line.quantity)
+        };
         let admitted = cart.lines.iter().all(covered);
         if admitted {
             for line in cart.lines.iter() {
-                self.0.entry(line.level.clone()).and_modify(|left| *left -= line.quantity);
+                self.units.entry(line.level.clone()).and_modify(|left| *left -= line.quantity);
             }
         }
         admitted
@@ -44,13 +67,8 @@ fn units(level: &Level) -> i64 {
 }
 
 impl Gate {
-    /// Takes what the carts want, as far as it is there. Without Redis, nothing is granted.
-    pub async fn take<'c>(&self, carts: impl Iterator<Item = &'c Cart>) -> Grants {
-        let mut wanted = HashMap::<&LevelKey, i64>::default();
-        for line in carts.flat_map(|cart| cart.lines.iter()) {
-            let units = wanted.entry(&line.level).or_default();
-            *units = units.saturating_add(line.quantity);
-        }
+    /// Takes the units, as far as they are there. Without Redis, nothing is granted.
+    async fn take(&self, wanted: HashMap<&LevelKey, i64>) -> HashMap<LevelKey, i64> {
         let calls = Shard::split(wanted, |(level, _)| Shard::of(&level.sku)).map(
             |(shard, wanted)| async move {
                 let mut call = ADMIT.prepare_invoke();
@@ -61,7 +79,7 @@ impl Gate {
                 wanted.into_iter().map(|(level, _)| level.clone()).zip(granted)
             },
         );
-        Grants(join_all(calls).await.into_iter().flatten().collect())
+        join_all(calls).await.into_iter().flatten().collect()
     }
 
     /// Sets gates from levels just read or committed, without making anyone wait for it.

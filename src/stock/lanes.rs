@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::Job;
+use super::buyers::Buyers;
 use super::ledger::Ledger;
+use super::locking::Pace;
 use super::model::LevelKey;
 use super::request::{Request, Step};
 use crate::limits::QUEUE_ROWS;
@@ -54,6 +56,7 @@ pub enum Blocked {
 pub struct Lanes {
     stores: Stores,
     state: Arc<Mutex<State>>,
+    pace: Pace,
     /// For lanes whose last turn got its lock, and for those whose last turn didn't. Apart, so
     /// that a level that is merely busy never queues behind ones that stay locked.
     turns: Arc<[Semaphore; 2]>,
@@ -70,21 +73,26 @@ struct State {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    /// Whether the lane's last turn ended without its lock.
-    timed_out: bool,
+    /// Whether the lane's last turn, if it has had one, ended without its lock.
+    timed_out: Option<bool>,
 }
 
 impl State {
-    /// The row's own lane, if it has one.
+    /// The row's own lane, unless its last turn showed that the row is only busy.
     fn stuck(&self, row: &Row) -> Option<Lane> {
-        Some(Lane::Stuck(row.clone())).filter(|lane| self.waiting.contains_key(lane))
+        let is_stuck = |queue: &Queue| queue.timed_out != Some(false);
+        Some(Lane::Stuck(row.clone())).filter(|lane| self.waiting.get(lane).is_some_and(is_stuck))
     }
 }
 
 impl Lanes {
     pub fn new(stores: &Stores) -> Self {
         let turns = Arc::new([const { Semaphore::const_new(WAITING_CONNECTIONS) }; 2]);
-        Self { stores: stores.clone(), state: Arc::default(), turns }
+        Self { stores: stores.clone(), state: Arc::default(), pace: Pace::default(), turns }
+    }
+
+    pub fn ledger(&self, lane: Lane) -> Ledger {
+        Ledger::new(&self.stores, lane, self.pace.clone())
     }
 
     /// Sends aside the jobs that name a level lately found locked, and returns the others.
@@ -130,7 +138,10 @@ impl Lanes {
                 WAITING_ROWS / 2,
                 matches!(job.request, Request::Step { step: Step::Touch, .. })
                     && (matches!(row, Row::Reservation(_))
-                        || state.waiting.get(&lane).is_some_and(|queue| queue.timed_out)),
+                        || state
+                            .waiting
+                            .get(&lane)
+                            .is_some_and(|queue| queue.timed_out == Some(true))),
             ),
             _ => (WAITING_ROWS, false),
         };
@@ -146,24 +157,27 @@ impl Lanes {
     }
 
     async fn work(self, lane: Lane) {
-        let mut ledger = Ledger::new(&self.stores, lane.clone());
+        let mut ledger = self.ledger(lane.clone());
         let mut timed_out = false;
         while let Some(jobs) = self.take(&lane) {
             let rows: usize = jobs.iter().map(Job::rows).sum();
             let blocked = if let Lane::Stuck(row) = &lane {
                 let _turn = self.turns[usize::from(timed_out)].acquire().await;
-                let blocked = ledger.run(jobs).await;
+                let blocked = ledger.run(jobs, Buyers::default()).await;
                 ledger.session.release();
                 timed_out =
                     blocked.iter().any(|(_, why)| matches!(why, Blocked::By(by) if by == row));
                 blocked
             } else {
-                ledger.run(jobs).await
+                ledger.run(jobs, Buyers::default()).await
             };
             {
                 let mut state = self.state.lock();
                 state.waiting_rows -= rows;
-                state.waiting.entry(lane.clone()).and_modify(|queue| queue.timed_out = timed_out);
+                state
+                    .waiting
+                    .entry(lane.clone())
+                    .and_modify(|queue| queue.timed_out = Some(timed_out));
             }
             self.divert(&lane, blocked);
         }

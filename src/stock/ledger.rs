@@ -1,5 +1,6 @@
 //! The ledger in MySQL: one transaction a batch, and answers only after its commit.
 
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use backon::Retryable;
@@ -7,9 +8,10 @@ use uuid::Uuid;
 
 use super::Job;
 use super::books::Books;
+use super::buyers::Buyers;
 use super::gate::Gate;
 use super::lanes::{Blocked, Lane, Row};
-use super::locking::{Locked, Wait, lock};
+use super::locking::{Locked, Pace, Wait, lock};
 use super::model::{Level, LevelKey};
 use super::request::{Change, Outcome, Request};
 use super::{feed, rules, tables};
@@ -36,12 +38,14 @@ pub struct Ledger {
     lane: Lane,
     pub session: Session,
     gate: Gate,
+    pace: Pace,
     wary_until: Instant,
 }
 
 impl Ledger {
-    pub fn new(stores: &Stores, lane: Lane) -> Self {
+    pub fn new(stores: &Stores, lane: Lane, pace: Pace) -> Self {
         Self {
+            pace,
             lane,
             session: stores.mysql.session(),
             gate: Gate(stores.clone()),
@@ -49,8 +53,9 @@ impl Ledger {
         }
     }
 
-    /// Answers the jobs that can be decided in this lane, and returns the others.
-    pub async fn run(&mut self, jobs: Vec<Job>) -> Vec<(Job, Blocked)> {
+    /// Answers the jobs that can be decided in this lane, and returns the others. `buyers` were
+    /// read after the jobs began, and serve for the first attempt.
+    pub async fn run(&mut self, jobs: Vec<Job>, mut buyers: Buyers) -> Vec<(Job, Blocked)> {
         let mut blocked = Vec::new();
         let mut parts = vec![jobs];
         while let Some(mut jobs) = parts.pop() {
@@ -59,7 +64,7 @@ impl Ledger {
                 continue;
             }
             let requests: Vec<_> = jobs.iter().map(|job| &job.request).collect();
-            match self.transact(&requests).await {
+            match self.transact(&requests, take(&mut buyers)).await {
                 Ok(verdicts) => {
                     metrics::histogram!("stockade_batch_size", "queue" => "ledger")
                         .record(jobs.len() as f64);
@@ -83,35 +88,42 @@ impl Ledger {
         blocked
     }
 
-    async fn transact(&mut self, requests: &[&Request]) -> Result<Vec<Verdict>, mysql::Error> {
+    async fn transact(
+        &mut self,
+        requests: &[&Request],
+        mut buyers: Buyers,
+    ) -> Result<Vec<Verdict>, mysql::Error> {
         let lane = self.lane.clone();
         let mut wait = match &lane {
             Lane::Main | Lane::NewLevels => Wait::Never,
-            Lane::Contended => Wait::Briefly,
+            Lane::Contended => Wait::Briefly(self.pace.patience()),
             Lane::Stuck(row) => Wait::For(row),
         };
         let mut attempts = 0;
         loop {
             attempts += 1;
             let read_keys = attempts > 1 || Instant::now() < self.wary_until;
-            let mut locked = match lock(&mut self.session, requests, wait, read_keys).await {
-                Ok(locked) => locked,
-                Err(error) => {
-                    self.session.rollback().await;
-                    match (error.cause(), wait) {
-                        (Cause::Locked, Wait::For(row)) => {
-                            return Ok(requests
-                                .iter()
-                                .map(|_| Verdict::Blocked(Blocked::By(row.clone())))
-                                .collect());
+            let mut locked =
+                match lock(&mut self.session, requests, wait, read_keys, take(&mut buyers)).await {
+                    Ok(locked) => locked,
+                    Err(error) => {
+                        self.session.rollback().await;
+                        match (error.cause(), wait) {
+                            (Cause::Locked, Wait::For(row)) => {
+                                return Ok(requests
+                                    .iter()
+                                    .map(|_| Verdict::Blocked(Blocked::By(row.clone())))
+                                    .collect());
+                            }
+                            // Skipping shows which rows were worth the wait.
+                            (Cause::Locked | Cause::Deadlock, Wait::Briefly(_)) => {
+                                wait = Wait::Never
+                            }
+                            _ => return Err(error),
                         }
-                        // Skipping shows which rows were worth the wait.
-                        (Cause::Locked | Cause::Deadlock, Wait::Briefly) => wait = Wait::Never,
-                        _ => return Err(error),
+                        continue;
                     }
-                    continue;
-                }
-            };
+                };
 
             locked.books.book_external_changes();
             let verdicts: Vec<_> =
@@ -187,13 +199,14 @@ impl Ledger {
             self.session.rollback().await;
             return Err(Failure::NotApplied(mysql::Error::TooLarge));
         }
+        let started = Instant::now();
         if let Err(error) = self.session.commit(writes).await {
             let in_doubt = matches!(error.cause(), Cause::Connection | Cause::Statement);
             if !(in_doubt && self.was_applied(commit_id).await?) {
                 return Err(Failure::NotApplied(error));
             }
         }
-
+        self.pace.note(started.elapsed());
         Ok(())
     }
 

@@ -1,9 +1,11 @@
 //! Pages of levels, movements and reservations. Any page costs the same.
 
+use super::buyers::Buyer;
 use super::history::{self, Entry};
 use super::model::{Level, LevelKey, Reservation};
 use super::request::{Done, Request, Subject};
 use super::{Stock, reconcile};
+use crate::store::batch::Record;
 use crate::store::sql::sql;
 use crate::store::{Unavailable, mysql};
 use crate::value::{Id, Time};
@@ -28,7 +30,7 @@ impl Stock {
             level = booked;
         }
         let newest = before_seq.map_or(level.last_seq, |seq| level.last_seq.min(seq - 1));
-        let (mut session, _turn) = self.aside().await?;
+        let (mut session, _turn) = self.stores.mysql.aside().await?;
         Ok(Some(history::read(&mut session, &level.key, newest - limit + 1, newest).await?))
     }
 
@@ -48,14 +50,14 @@ impl Stock {
             " ORDER BY location LIMIT ",
             limit
         ];
-        let (mut session, _turn) = self.aside().await?;
+        let (mut session, _turn) = self.stores.mysql.aside().await?;
         let [rows] = session.run([page]).await?;
         Ok(mysql::decode(&rows)?)
     }
 
     /// The next levels of all, by SKU and location. None are left when it is empty.
     pub async fn levels_after(&self, after: Option<&LevelKey>) -> Result<Vec<Level>, Unavailable> {
-        let (mut session, _turn) = self.aside().await?;
+        let (mut session, _turn) = self.stores.mysql.aside().await?;
         Ok(reconcile::page(&mut session, after).await?)
     }
 
@@ -66,20 +68,26 @@ impl Stock {
         before: Option<Place>,
         limit: i64,
     ) -> Result<(Vec<Reservation>, Option<Place>), Unavailable> {
-        let before = before.map_or(sql![], |(at, id)| {
-            sql![" AND (created_at_ms < ", at, " OR created_at_ms = ", at, " AND id < ", &id, ")"]
+        let older = before.as_ref().map_or(sql![], |(at, id)| {
+            sql![" AND (created_at_ms < ", *at, " OR created_at_ms = ", *at, " AND id < ", id, ")"]
         });
         let page = sql![
             "SELECT created_at_ms, id FROM user_reservations WHERE user = ",
             user,
-            before,
+            older,
             " ORDER BY created_at_ms DESC, id DESC LIMIT ",
             limit + 1,
         ];
-        let [rows] = self.aside().await?.0.run([page]).await?;
-        let mut places: Vec<Place> = mysql::decode(&rows)?;
+        let [indexed, buyer] =
+            self.stores.mysql.aside().await?.0.run([page, Buyer::select([user])]).await?;
+        let listed = mysql::decode::<Buyer>(&buyer)?.into_iter().flat_map(|buyer| buyer.listed);
+        let listed = listed.map(|(at, id)| (Time(at), id));
+        let mut places: Vec<Place> = mysql::decode(&indexed)?;
+        places.extend(listed.filter(|place| before.as_ref().is_none_or(|before| place < before)));
+        places.sort_unstable_by(|a, b| b.cmp(a));
+        let more = places.len() > limit as usize;
         places.truncate(limit as usize);
-        let next = places.last().filter(|_| rows.len() > places.len()).cloned();
+        let next = places.last().filter(|_| more).cloned();
         let found = self.reservations.many(places.into_iter().map(|(_, id)| id).collect()).await?;
         // One may have been pruned between the two reads, and its id taken by someone else.
         let theirs = found.into_iter().flatten().filter(|made| made.user.as_ref() == Some(user));

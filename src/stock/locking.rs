@@ -1,22 +1,24 @@
 //! The first half of a ledger transaction: locking a batch's rows and reading them into books.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
+use parking_lot::Mutex;
 use sqlx::Row as _;
 
 use super::books::{Books, Remembered};
+use super::buyers::{self, Buyers};
 use super::lanes::Row;
 use super::model::{Level, LevelKey, Reservation};
 use super::request::Request;
-use super::sale::{Buyer, concerned_users};
 use super::tables;
 use crate::limits::CART_LINES;
 use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
 use crate::store::sql::{Json, NOW, Sql, sql};
 
-/// Time for other instances' batches to commit, and too little for anyone to notice.
+/// Too little for anyone to notice.
 const BRIEFLY: Duration = Duration::from_millis(25);
 /// One turn of a lane that waits on a long lock.
 const TURN: Duration = Duration::from_millis(200);
@@ -24,12 +26,29 @@ const TURN: Duration = Duration::from_millis(200);
 /// Bounds the levels that one statement locks. The ledger splits a batch that has more.
 const STEPPED_LINES: usize = 4 * CART_LINES;
 
+/// How long this instance's commits have lately taken, which is about how long those of others do.
+#[derive(Clone, Default)]
+pub struct Pace(Arc<Mutex<Duration>>);
+
+impl Pace {
+    pub fn note(&self, commit: Duration) {
+        let mut pace = self.0.lock();
+        *pace = commit.max(*pace * 7 / 8);
+    }
+
+    /// Time for a few batches of other instances to commit. With less, a cart of two busy levels
+    /// would be sent from the lane of one to the lane of the other, and never have both.
+    pub fn patience(&self) -> Duration {
+        (*self.0.lock() * 4).clamp(BRIEFLY, 2 * TURN)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait<'r> {
     /// Skip rows that are locked.
     Never,
     /// Wait for them in key order, and soon fail.
-    Briefly,
+    Briefly(Duration),
     /// Wait a turn for this row, holding nothing, or fail. Then skip.
     For(&'r Row),
 }
@@ -64,9 +83,10 @@ pub async fn lock(
     requests: &[&Request],
     wait: Wait<'_>,
     read_keys: bool,
+    buyers: Buyers,
 ) -> Result<Locked, mysql::Error> {
     let locking = |select: Sql| match wait {
-        Wait::Briefly => select.then(" FOR UPDATE").within(BRIEFLY),
+        Wait::Briefly(patience) => select.then(" FOR UPDATE").within(patience),
         Wait::Never | Wait::For(_) => select.then(" FOR UPDATE SKIP LOCKED"),
     };
     let awaited = match wait {
@@ -74,7 +94,7 @@ pub async fn lock(
         Wait::For(Row::Reservation(id)) => {
             Reservation::select([id]).then(" FOR UPDATE").within(TURN)
         }
-        Wait::Never | Wait::Briefly => sql![],
+        Wait::Never | Wait::Briefly(_) => sql![],
     };
     session.begin();
 
@@ -82,7 +102,7 @@ pub async fn lock(
     let stepped: HashSet<_> = requests.iter().filter_map(|request| request.stepped()).collect();
     let [_, rows] =
         session.run([awaited, locking(Reservation::select(stepped.iter().copied()))]).await?;
-    let mut books = Books { reservations: Reservation::by_key(&rows)?, ..Books::default() };
+    let mut books = Books { reservations: Reservation::by_key(&rows)?, buyers, ..Books::default() };
     let absent_ids: Vec<_> =
         stepped.into_iter().filter(|id| !books.reservations.contains_key(id)).collect();
 
@@ -114,15 +134,10 @@ pub async fn lock(
     // A locking read leaves out skipped rows and unknown ones alike. A plain one tells them apart.
     let absent_levels = wanted.iter().filter(|key| !books.levels.contains_key(key));
     let time = if levels.is_empty() { sql!["SELECT ", NOW, " AS now"] } else { sql![] };
-    let buyers = Buyer::select(concerned_users(
-        &books,
-        requests.iter().filter_map(|request| request.cart()),
-    ));
-    let [absent_levels, reservations, time, buyers] = session
-        .run([Level::select(absent_levels), Reservation::select(absent_ids), time, buyers])
-        .await?;
-    books.buyers = Buyer::by_key(&buyers)?;
+    let [absent_levels, reservations, time] =
+        session.run([Level::select(absent_levels), Reservation::select(absent_ids), time]).await?;
     books.now = levels.last().or(time.last()).ok_or(sqlx::Error::RowNotFound)?.try_get("now")?;
+    buyers::read(session, &mut books, requests.iter().filter_map(|request| request.cart())).await?;
     let levels = Level::by_key(&absent_levels)?.into_keys().map(Row::Level);
     let reservations = Reservation::by_key(&reservations)?.into_keys().map(Row::Reservation);
     Ok(Locked { books, skipped: levels.chain(reservations).collect() })

@@ -7,6 +7,7 @@
 
 mod audit;
 mod books;
+mod buyers;
 mod expiry;
 mod feed;
 mod gate;
@@ -26,21 +27,13 @@ mod screen;
 mod tables;
 mod winners;
 
-use std::sync::Arc;
-
-use tokio::sync::{Semaphore, SemaphorePermit};
-
 pub use self::feed::{Cursor, Event, Happening};
 pub use self::history::Entry;
 pub use self::model::*;
 pub use self::request::*;
 pub use self::sale::SaleRules;
-use crate::limits::QUEUE_WAIT;
 use crate::store::batch::{self, Batcher, Reader};
-use crate::store::mysql::Session;
 use crate::store::{Stores, Unavailable};
-
-const UNBATCHED_CONNECTIONS: usize = 6;
 
 type Job = batch::Job<Request, Outcome>;
 
@@ -48,7 +41,6 @@ type Job = batch::Job<Request, Outcome>;
 pub struct Stock {
     stores: Stores,
     requests: Batcher<Request, Outcome>,
-    turns: Arc<Semaphore>,
     pub levels: Reader<Level>,
     pub reservations: Reader<Reservation>,
 }
@@ -60,7 +52,6 @@ impl Stock {
         Self {
             stores: stores.clone(),
             requests,
-            turns: Arc::new(Semaphore::new(UNBATCHED_CONNECTIONS)),
             levels: Reader::start("level_reads", stores),
             reservations: Reader::start("reservation_reads", stores),
         }
@@ -78,12 +69,5 @@ impl Stock {
     ) -> impl Future<Output = Result<Outcome, Unavailable>> + use<> {
         let rows = request.levels().count();
         self.requests.submit(request, rows)
-    }
-
-    /// A session for work that isn't batched. It takes turns, so the ledger always finds a connection.
-    async fn aside(&self) -> Result<(Session, SemaphorePermit<'_>), Unavailable> {
-        let turn = tokio::time::timeout(QUEUE_WAIT, self.turns.acquire()).await;
-        let turn = turn.ok().and_then(Result::ok).ok_or(Unavailable::Overloaded)?;
-        Ok((self.stores.mysql.session(), turn))
     }
 }

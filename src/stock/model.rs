@@ -252,5 +252,11 @@ pub struct Movement {
 }
 
 /// A step of a reservation, and how it left it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stepped(pub Id, pub MovementKind, pub Status, pub Option<Id>, pub Option<Time>);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stepped {
+    pub id: Id,
+    pub user: Option<Id>,
+    pub kind: MovementKind,
+    pub status: Status,
+    pub expires_at: Option<Time>,
+}

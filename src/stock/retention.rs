@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Stock;
+use super::buyers::{self, Buyer, Standing};
 use super::feed::{self, Changes, NUMBERED_AT_ONCE};
 use super::history::rows_where;
 use super::model::{LevelKey, Reservation};
-use super::sale::Standing;
 use crate::limits::BATCH_ROWS;
 use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
@@ -83,9 +83,9 @@ async fn prune_through(session: &mut Session, end: i64, cutoff: Time) -> Result<
     let (mut serials, mut openings, mut ids) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
     for (serial, changes) in mysql::decode::<(i64, Option<Json<Changes>>)>(&commits)? {
         serials.push(serial);
-        if let Some(Json(Changes(moved, steps))) = changes {
-            openings.extend(moved.iter().map(feed::Moved::row));
-            ids.extend(steps.into_iter().filter(|step| step.2.is_final()).map(|step| step.0));
+        if let Some(Json(changes)) = changes {
+            openings.extend(changes.0.iter().map(feed::Moved::row));
+            ids.extend(changes.steps().filter(|step| step.status.is_final()).map(|step| step.id));
         }
     }
     for openings in Vec::from_iter(openings).chunks(RANGES) {
@@ -125,20 +125,20 @@ async fn forget(session: &mut Session, ids: &[Id], cutoff: Time) -> Result<(), m
             &made.id
         ])
     });
-    let users = List(old.iter().filter_map(|made| made.user.as_ref()));
+    let users = || old.iter().filter_map(|made| made.user.as_ref());
+    let [rows] = session.run([Buyer::select(users())]).await?;
+    let mut changed: Vec<Buyer> = mysql::decode(&rows)?;
+    for buyer in &mut changed {
+        buyer.listed.retain(|(_, id)| !old.iter().any(|made| made.id == *id));
+    }
+    let nothing = Json((Standing::default(), [(); 0]));
     let delete = |table| sql!["DELETE ", table, " FROM ", table, " FORCE INDEX (PRIMARY) WHERE "];
     session
         .run([
             sql![delete("reservations"), "id IN (", List(old.iter().map(|made| &made.id)), ")"],
             sql![delete("user_reservations"), AnyOf(listed)],
-            sql![
-                delete("buyers"),
-                "standing = ",
-                Json(Standing::default()),
-                " AND user IN (",
-                users,
-                ")"
-            ],
+            buyers::write(changed.iter()),
+            sql![delete("buyers"), "standing = ", nothing, " AND user IN (", List(users()), ")"],
         ])
         .await
         .map(drop)

@@ -5,10 +5,10 @@ use foldhash::HashSet;
 use sqlx::Row;
 
 use super::books::Books;
+use super::buyers::{self, Buyers};
 use super::gate::Gate;
 use super::model::{Level, Reservation};
 use super::request::{Cart, Outcome, Refusal};
-use super::sale::{Buyer, concerned_users};
 use super::winners::Winners;
 use super::{Job, rules, tables};
 use crate::store::batch::{Record, fail};
@@ -24,14 +24,17 @@ impl Screen {
         Self { gate, winners: Winners::default() }
     }
 
-    /// Answers the carts that would be refused, and returns the rest for the ledger.
-    pub async fn run(&mut self, session: &mut Session, jobs: Vec<Job>) -> Vec<Job> {
+    /// Answers the carts that would be refused, and returns the rest for the ledger, with their users.
+    pub async fn run(&mut self, session: &mut Session, jobs: Vec<Job>) -> (Vec<Job>, Buyers) {
+        if jobs.is_empty() {
+            return Default::default();
+        }
         let carts: Vec<_> = jobs.iter().filter_map(|job| job.request.cart()).collect();
         let (books, outcomes) = match self.decide(session, &carts).await {
             Ok(decided) => decided,
             Err(error) => {
                 fail(jobs, error.into());
-                return Vec::new();
+                return Default::default();
             }
         };
         let mut passed = Vec::new();
@@ -44,7 +47,7 @@ impl Screen {
         // The ledger settles the gates of the levels that go on to it.
         let going_on: HashSet<_> = passed.iter().flat_map(|job| job.request.levels()).collect();
         self.gate.settle(books.levels.into_values().filter(|level| !going_on.contains(&level.key)));
-        passed
+        (passed, books.buyers)
     }
 
     async fn decide(
@@ -58,9 +61,7 @@ impl Screen {
         // Without a level, every cart is refused before the time matters.
         let now = levels.last().map(|row| row.try_get("now")).transpose()?.unwrap_or_default();
         let mut books = Books { now, levels: Level::by_key(&levels)?, ..Books::default() };
-        let [buyers] =
-            session.run([Buyer::select(concerned_users(&books, carts.iter().copied()))]).await?;
-        books.buyers = Buyer::by_key(&buyers)?;
+        buyers::read(session, &mut books, carts.iter().copied()).await?;
 
         let refusals: Vec<_> =
             carts.iter().map(|cart| rules::consider(&books, cart).err()).collect();

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
+use sqlx::FromRow;
 use sqlx::mysql::MySqlRow;
-use sqlx::{FromRow, Row};
 use uuid::Uuid;
 
 use super::books::Books;
 use super::model::{
     Figures, Level, LevelKey, Line, Movement, MovementKind, Progress, Reservation, Status,
 };
-use super::{feed, sale};
+use super::{buyers, feed, sale};
 use crate::store::batch::Record;
 use crate::store::sql::{Json, List, Name, Pairs, Part, ROW_TIME, Sql, sql};
 use crate::value::{Id, Time, is_default};
@@ -20,7 +20,7 @@ use crate::value::{Id, Time, is_default};
 const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq";
 /// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
 const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
-const RESERVATION_COLUMNS: &str = "id, status, cart, user, fingerprint, created_at_ms, expires_at_ms, changed_at_ms, by_shopper, rest_cancelled";
+const RESERVATION_COLUMNS: &str = "id, status, details";
 
 impl Level {
     pub(super) fn select_all() -> Sql {
@@ -86,7 +86,15 @@ impl Record for Reservation {
     }
 }
 
-/// A line as `reservations.cart` holds it.
+/// `reservations.details`: the lines, the fingerprint, the time of creation, and the rest.
+#[derive(Serialize, Deserialize)]
+struct Details(
+    Vec<StoredLine>,
+    Option<i64>,
+    i64,
+    #[serde(default, skip_serializing_if = "is_default")] Rest,
+);
+
 #[derive(Serialize, Deserialize)]
 struct StoredLine(
     SmolStr,
@@ -95,53 +103,59 @@ struct StoredLine(
     #[serde(default, skip_serializing_if = "is_default")] Progress,
 );
 
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Rest {
+    #[serde(skip_serializing_if = "is_default")]
+    user: Option<Id>,
+    #[serde(skip_serializing_if = "is_default")]
+    expires_at_ms: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    changed_at_ms: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    by_shopper: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    rest_cancelled: bool,
+}
+
 impl FromRow<'_, MySqlRow> for Reservation {
     fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
+        let (id, status, Json(Details(lines, fingerprint, created_at_ms, rest))): (_, &str, _) =
+            FromRow::from_row(row)?;
         let line = |StoredLine(sku, location, quantity, progress)| Line {
             level: LevelKey { sku: Id::trusted(&sku), location: Id::trusted(&location) },
             quantity,
             progress,
         };
         Ok(Self {
-            id: row.try_get(0)?,
-            status: row.try_get::<&str, _>(1)?.parse().map_err(sqlx::Error::decode)?,
-            lines: row.try_get::<Json<Vec<_>>, _>(2)?.0.into_iter().map(line).collect(),
-            user: row.try_get(3)?,
-            fingerprint: row.try_get(4)?,
-            created_at: row.try_get(5)?,
-            expires_at: row.try_get(6)?,
-            changed_at: row.try_get(7)?,
-            by_shopper: row.try_get(8)?,
-            rest_cancelled: row.try_get(9)?,
+            id,
+            status: status.parse().map_err(sqlx::Error::decode)?,
+            lines: lines.into_iter().map(line).collect(),
+            user: rest.user,
+            fingerprint,
+            created_at: Time(created_at_ms),
+            expires_at: rest.expires_at_ms.map(Time),
+            changed_at: Time(rest.changed_at_ms.unwrap_or(created_at_ms)),
+            by_shopper: rest.by_shopper,
+            rest_cancelled: rest.rest_cancelled,
         })
-    }
-}
-
-impl Part for Status {
-    fn write(self, sql: &mut Sql) {
-        Name(self.name()).write(sql);
     }
 }
 
 impl Part for &Reservation {
     fn write(self, sql: &mut Sql) {
-        let cart = self.lines.iter().map(|Line { level, quantity, progress }| {
+        let lines = self.lines.iter().map(|Line { level, quantity, progress }| {
             StoredLine(level.sku.text(), level.location.text(), *quantity, *progress)
         });
-        let cart = Json(cart.collect::<Vec<_>>());
-        (
-            &self.id,
-            self.status,
-            cart,
-            self.user.as_ref(),
-            self.fingerprint,
-            self.created_at,
-            self.expires_at,
-            self.changed_at,
-            i64::from(self.by_shopper),
-            i64::from(self.rest_cancelled),
-        )
-            .write(sql);
+        let rest = Rest {
+            user: self.user.clone(),
+            expires_at_ms: self.expires_at.map(|time| time.0),
+            changed_at_ms: (self.changed_at != self.created_at).then_some(self.changed_at.0),
+            by_shopper: self.by_shopper,
+            rest_cancelled: self.rest_cancelled,
+        };
+        let details = Details(lines.collect(), self.fingerprint, self.created_at.0, rest);
+        (&self.id, Name(self.status.name()), Json(details)).write(sql);
     }
 }
 
@@ -200,8 +214,7 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 10] {
         let first = &books.receipts[id];
         (*id, first.fingerprint, Json(&first.results), books.now)
     });
-    let by_user = changes.new_reservations.iter().map(reservation);
-    let by_user = by_user.filter_map(|new| Some((new.user.as_ref()?, new.created_at, &new.id)));
+    let by_user = changes.listings.iter().map(|(user, id)| (user, reservation(id).created_at, id));
 
     let insert_levels = sql!["INSERT INTO stock_levels (", LEVEL_COLUMNS, ") VALUES "];
     let insert_reservations = sql!["INSERT INTO reservations (", RESERVATION_COLUMNS, ") VALUES "];
@@ -211,12 +224,10 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 10] {
         sql![
             insert_reservations,
             List(changes.changed_reservations.iter().map(reservation)),
-            " ON DUPLICATE KEY UPDATE status = VALUES(status), cart = VALUES(cart), \
-             expires_at_ms = VALUES(expires_at_ms), changed_at_ms = VALUES(changed_at_ms), \
-             rest_cancelled = VALUES(rest_cancelled)",
+            " ON DUPLICATE KEY UPDATE status = VALUES(status), details = VALUES(details)",
         ],
         sql!["INSERT INTO user_reservations (user, created_at_ms, id) VALUES ", List(by_user)],
-        sale::write_buyers(changes.buyers.iter().map(|user| &books.buyers[user])),
+        buyers::write(changes.buyers.iter().map(|user| &books.buyers[user])),
         sql![insert_levels.clone(), List(changes.new_levels.iter().map(level))],
         sql![
             insert_levels,

@@ -28,6 +28,11 @@ test("a cart is held, confirmed and fulfilled", async () => {
   assert.equal((await level())?.available, 7);
 
   const params = { path: { id: held.data.id } };
+  const extended = await api.POST("/v1/reservations/{id}/extend", {
+    params,
+    body: { hold_seconds: 900 },
+  });
+  assert.equal(extended.data?.status, "held");
   const confirmed = await api.POST("/v1/reservations/{id}/confirm", { params });
   assert.equal(confirmed.data?.status, "confirmed");
   const fulfilled = await api.POST("/v1/reservations/{id}/fulfill", { params });
@@ -42,6 +47,15 @@ test("a refusal is a typed problem", async () => {
   const { error } = await api.POST("/v1/reservations", { body: { lines } });
   assert.equal(error?.code, "insufficient_stock");
   assert.equal(error.lines?.[0]?.available, 1);
+});
+
+test("a product goes in and comes back", async () => {
+  const params = { path: { id: "mug" } };
+  const attributes = { colour: "blue" };
+  const body = { name: "Mug", price_minor: 1200, currency: "EUR", attributes };
+  assert.ifError((await api.PUT("/v1/products/{id}", { params, body })).error);
+  const { data } = await api.GET("/v1/products/{id}", { params });
+  assert.deepEqual(data?.attributes, attributes);
 });
 
 test("the types refuse what the service does", async () => {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::known;
 use crate::stock::books::Books;
-use crate::stock::sale::Standing;
+use crate::stock::buyers::Standing;
 use crate::stock::{Level, LevelKey, Line, Refusal, Reservation, Shortfall, Status};
 
 /// Checks the lines that `after` adds to `before`, and marks those that count against a limit.

@@ -12,6 +12,8 @@ pub enum Error {
     Timeout,
     #[error("MySQL is down")]
     Down,
+    #[error("every connection to MySQL is in use")]
+    Busy,
     #[error("too much for one transaction")]
     TooLarge,
 }
@@ -56,8 +58,9 @@ impl Error {
 
 impl From<Error> for Unavailable {
     fn from(error: Error) -> Self {
-        match error.cause() {
-            Cause::Locked => Self::Locked,
+        match (error.cause(), error) {
+            (Cause::Locked, _) => Self::Locked,
+            (_, Error::Busy) => Self::Overloaded,
             _ => Self::Database,
         }
     }

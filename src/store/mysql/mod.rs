@@ -11,6 +11,7 @@ use anyhow::{Context, anyhow, ensure};
 use parking_lot::RwLock;
 use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
 use sqlx::{ConnectOptions, Executor, FromRow, MySqlConnection};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 pub use self::error::{Cause, Error};
@@ -18,8 +19,11 @@ use self::pool::{CONNECT_DEADLINE, Pool};
 use self::probe::Settings;
 pub use self::probe::{Durability, IS_READ_ONLY};
 pub use self::session::Session;
-use super::Health;
 use super::sql::sql;
+use super::{Health, Unavailable};
+use crate::limits::QUEUE_WAIT;
+
+const UNBATCHED_CONNECTIONS: usize = 6;
 
 pub fn decode<T: for<'r> FromRow<'r, MySqlRow>>(rows: &[MySqlRow]) -> Result<Vec<T>, Error> {
     let decoded = rows.iter().map(T::from_row).collect::<Result<_, _>>();
@@ -35,6 +39,7 @@ pub fn decode_one<T: for<'r> FromRow<'r, MySqlRow>>(rows: &[MySqlRow]) -> Result
 pub struct MySql {
     options: Arc<MySqlConnectOptions>,
     pool: Arc<RwLock<Pool>>,
+    turns: Arc<Semaphore>,
     pub health: Health,
     /// Down while the server has a setting that would have stopped the start.
     pub durability: Health,
@@ -52,6 +57,7 @@ impl MySql {
         let mysql = Self {
             pool: Arc::new(Pool::new(options.clone()).into()),
             options: options.into(),
+            turns: Semaphore::new(UNBATCHED_CONNECTIONS).into(),
             health: Health::new("mysql"),
             durability: Health::new("mysql_durability"),
         };
@@ -83,7 +89,7 @@ impl MySql {
     }
 
     pub async fn answers(&self) -> bool {
-        self.session().run([sql!["DO 1"]]).await.is_ok()
+        matches!(self.session().run([sql!["DO 1"]]).await, Ok(_) | Err(Error::Busy))
     }
 
     pub fn database(&self) -> String {
@@ -96,6 +102,14 @@ impl MySql {
         let [rows] = self.session().run([name]).await?;
         let (name,): (Vec<u8>,) = decode_one(&rows).context("can't read the deployment table")?;
         Ok(String::from_utf8(name)?)
+    }
+
+    /// A session for a request that isn't batched. These take turns at a part of the pool, so that
+    /// batches and flushes always find a connection.
+    pub async fn aside(&self) -> Result<(Session, SemaphorePermit<'_>), Unavailable> {
+        let turn = timeout(QUEUE_WAIT, self.turns.acquire()).await;
+        let turn = turn.ok().and_then(Result::ok).ok_or(Unavailable::Overloaded)?;
+        Ok((self.session(), turn))
     }
 
     pub fn session(&self) -> Session {

@@ -46,10 +46,11 @@ impl Pool {
     }
 
     pub async fn acquire(&self) -> Result<PoolConnection<sqlx::MySql>, Error> {
-        Ok(self
-            .retired
-            .run_until_cancelled(self.connections.acquire())
-            .await
-            .ok_or(Error::Down)??)
+        let acquired = self.retired.run_until_cancelled(self.connections.acquire()).await;
+        acquired.ok_or(Error::Down)?.map_err(|error| match error {
+            // A server that doesn't answer has its pool retired before this.
+            sqlx::Error::PoolTimedOut if self.connections.size() == CONNECTIONS => Error::Busy,
+            error => error.into(),
+        })
     }
 }

@@ -62,6 +62,9 @@ pub struct Options {
     /// Drill the usual Redis recipes in Stockade's place, to see the checker fail
     #[arg(long)]
     baseline: bool,
+    /// The machine has other work, so a gap in service that is over its target doesn't fail the drill
+    #[arg(long)]
+    busy: bool,
 }
 
 fn main() -> ExitCode {
@@ -89,8 +92,8 @@ async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         _ = tokio::signal::ctrl_c() => anyhow::bail!("stopped"),
     };
     let verdict = check::all(&history);
-    report::print(&history, &verdict);
-    Ok(ExitCode::from(u8::from(verdict.violations() > 0)))
+    let in_time = report::print(&history, &verdict) || options.busy;
+    Ok(ExitCode::from(u8::from(verdict.violations() > 0 || !in_time)))
 }
 
 async fn drill(options: &Options, seed: u64) -> anyhow::Result<History> {

@@ -22,7 +22,8 @@ pub fn progress(n: usize, fault: Fault, settled: Micros, history: &History) {
     );
 }
 
-pub fn print(history: &History, verdict: &Verdict) {
+/// Says whether every gap was within its target.
+pub fn print(history: &History, verdict: &Verdict) -> bool {
     let mut kinds = BTreeMap::<Kind, (usize, [Micros; 4])>::new();
     for fault in &history.faults {
         let gap = |area| longest_gap(history, area, fault);
@@ -42,8 +43,10 @@ pub fn print(history: &History, verdict: &Verdict) {
         ["Stock gap", "Counts gap", "Products gap", "Back in"].map(Into::into),
         "",
     );
+    let mut in_time = true;
     for (kind, (count, longest @ [stock, .., back])) in kinds {
         let missed = (kind.is_of_redis() && stock > TARGET_GAP) || back > RECOVERY;
+        in_time &= !missed;
         let note = if missed { "  over target" } else { "" };
         row(&kind.to_string(), &count.to_string(), longest.map(seconds), note);
     }
@@ -58,6 +61,7 @@ pub fn print(history: &History, verdict: &Verdict) {
     }
     let (faults, violations) = (history.faults.len(), verdict.violations());
     println!("{}, {faults} faults, {violations} violations", operations(history));
+in_time
 }
 
 fn operations(history: &History) -> String {

@@ -5,8 +5,11 @@ use std::collections::HashMap;
 
 use super::Promise::{P1, P2, P3};
 use super::Verdict;
-use super::time::{RECOVERY, Series, TIMEOUT, Troubles};
+use super::time::{RECOVERY, SLOW, Series, TIMEOUT, Troubles};
 use crate::history::{Access, Area, History, Micros, Run, SECOND};
+
+/// Ten times what a write may take to reach another instance, when nothing is wrong.
+const PUSH: Micros = SECOND / 10;
 
 /// The newest of something that clients had seen of a product, by time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,6 +43,8 @@ pub fn check(history: &History, verdict: &mut Verdict) {
         it.kind.is_of_mysql().then_some(it.back)
     });
 
+    let unsettled = Troubles::new(history, (Area::Products, SLOW), |it| Some(it.back));
+
     for call in &history.products {
         let (span, version, price) = (call.span, call.row.version, call.row.price_minor);
         let newest = |of, ago: Micros| {
@@ -53,6 +58,11 @@ pub fn check(history: &History, verdict: &mut Verdict) {
                     (P1, version, VersionWritten, VersionServedBy(run), SECOND),
                     (P3, price, PriceWritten, PriceServedBy(run), RECOVERY),
                 ];
+                // An old row that comes back needn't stay for long to be seen.
+                if unsettled.none_between(span.sent - SECOND, span.done) {
+                    let due = newest(VersionWritten, PUSH).min(newest(VersionServedBy(run), 0));
+                    verdict.hold(P2, version >= due, || format!("an old row is back after {due} was served: {call:?}"));
+                }
                 for (promise, shown, written, served, allowed) in bounds {
                     if allowed == 0 || outages.none_between(span.sent - allowed, span.done) {
                         let (due, served) = (newest(written, allowed), newest(served, 0));

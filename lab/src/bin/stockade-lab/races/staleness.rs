@@ -52,7 +52,7 @@ pub async fn watch(rig: &Rig, reader: &Node, current: &str) -> anyhow::Result<Ou
                 time_to_live(rig).await.map(|left| changed.elapsed() + left),
             ));
         } else {
-            (last_stale, fresh_since) = (Some(changed.elapsed()), None);
+            (last_stale, fresh_since) = (Some(asked), None);
         }
         tokio::time::sleep(asked / 20).await;
     }

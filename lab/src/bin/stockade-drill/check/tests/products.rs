@@ -39,3 +39,9 @@ fn p3_is_broken_five_seconds_after_a_change_in_sql_unless_mysql_is_unreachable()
     stale.faults.push(fault(Kind::MysqlKilled, 1_000, 6_000));
     assert_breaks(&stale, &[]);
 }
+
+#[test]
+fn p2_is_broken_by_a_relapse_that_the_delayed_delete_would_heal() {
+    let relapse = [(0, Write(0), 2, 0), (20, Read(1), 2, 0), (200, Read(1), 1, 0)];
+    assert_breaks(&calls(&relapse), &[P2]);
+}
