@@ -56,7 +56,7 @@ CREATE TABLE stock_history (
 CREATE TABLE reservations (
     id      VARBINARY(128) NOT NULL PRIMARY KEY,
     status  ENUM('held', 'confirmed', 'fulfilled', 'released', 'cancelled', 'expired') NOT NULL,
-    -- JSON: [lines, fingerprint, created at, {user, expires_at_ms, changed_at_ms, ...} if any].
+    -- JSON: [lines, fingerprint, created at, {user, until, changed, ...} if any].
     -- A line is [sku, location, quantity, {fulfilled, cancelled, returned, ...} if any].
     -- The fingerprint tells a retry from a reused key, and is null for an id barred by a release.
     details MEDIUMBLOB NOT NULL

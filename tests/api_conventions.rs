@@ -108,7 +108,6 @@ async fn deployments_that_share_a_redis_keep_apart() {
     for api in [shop.start().await, other.start_with([same_redis]).await] {
         let gates = shop.redis.keys("*:gate:*").await.len();
         api.stock("a", 1).await;
-        api.deduct("a", 1).await.is(201);
         eventually(async || shop.redis.keys("*:gate:*").await.len() == gates + 1).await;
     }
 }

@@ -8,7 +8,7 @@ async fn age(shop: &Shop) {
     let details = "CONVERT(details USING utf8mb4)";
     let earlier =
         |path| format!("'{path}', CAST(JSON_EXTRACT({details}, '{path}') AS SIGNED) - {days}");
-    let [created, changed] = ["$[2]", "$[3].changed_at_ms"].map(earlier);
+    let [created, changed] = ["$[2]", "$[3].changed"].map(earlier);
     shop.sql(&format!(
         "BEGIN; UPDATE reservations SET details = JSON_REPLACE({details}, {created}, {changed}); \
          UPDATE user_reservations SET created_at_ms = created_at_ms - {days}; \

@@ -208,3 +208,23 @@ async fn a_retry_in_a_crowd_is_not_refused_for_its_own_hold() {
         refused.await.unwrap().unwrap().problem(409, "user_limit_reached");
     }
 }
+
+#[tokio::test]
+async fn a_limited_crowd_at_full_speed_gets_exactly_the_units() {
+    let shop = Shop::new().await;
+    let instances = shop.start_two().await;
+    instances[0].stock("drop", 900).await;
+    instances[0].rules("drop", json!({"limit_per_user": 2})).await;
+    let wins = crowd(250, async |n| {
+        let mut wins = Vec::new();
+        for user in [n, n + 250, n, n + 250, n] {
+            let reply = instances[n % 2].hold_for(&user.to_string(), "drop", 1).await;
+            assert!([201, 409].contains(&reply.status), "{reply:?}");
+            wins.extend((reply.status == 201).then_some(user));
+        }
+        assert!(wins.iter().filter(|user| **user == n).count() <= 2);
+        wins.len()
+    });
+    assert_eq!(wins.await.iter().sum::<usize>(), 900);
+    shop.audit().await;
+}

@@ -157,8 +157,7 @@ async fn reconciliation_books_changes_and_repairs_gates_unasked() {
     let api = shop.start().await;
     api.stock("a", 5).await;
     api.stock("b", 5).await;
-    api.deduct("a", 6).await.is(409);
-    eventually(async || shop.redis.keys("*:gate:*").await.len() == 1).await;
+    eventually(async || shop.redis.keys("*:gate:*").await.len() == 2).await;
     let gate = shop.redis.keys("*:gate:*:a").await.remove(0);
     shop.redis.run::<()>(&["SET", &gate, "999"]).await;
     shop.sql("UPDATE stock_levels SET on_hand = 9 WHERE sku = 'b'").await;

@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-const MAKE_OVERDUE: &str = "UPDATE reservations SET details = JSON_SET(CONVERT(details USING utf8mb4), '$[3].expires_at_ms', 1)";
+const MAKE_OVERDUE: &str =
+    "UPDATE reservations SET details = JSON_SET(CONVERT(details USING utf8mb4), '$[3].until', 1)";
 
 #[tokio::test]
 async fn each_step_moves_the_level_once() {

@@ -118,7 +118,7 @@ impl Books {
     }
 
     pub fn set_standing(&mut self, user: &Id, standing: Standing) {
-        let unseen = || Buyer::unseen(user.clone(), self.now);
+        let unseen = || Buyer::unseen(user.clone());
         let buyer = self.buyers.entry(user.clone()).or_insert_with(unseen);
         if buyer.standing != standing {
             buyer.standing = standing;

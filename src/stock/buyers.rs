@@ -25,8 +25,8 @@ pub type Buyers = HashMap<Id, Buyer>;
 #[derive(Clone, Debug)]
 pub struct Buyer {
     pub user: Id,
-    /// As it was read.
-    pub version: i64,
+    /// As it was read, or `None` if there was no row.
+    version: Option<i64>,
     pub standing: Standing,
     /// Reservations, with their times. The row is written anyway, so listing one here costs no
     /// index entry.
@@ -34,9 +34,8 @@ pub struct Buyer {
 }
 
 impl Buyer {
-    /// Its first version is from the clock, so that a row that was pruned and made again repeats none.
-    pub fn unseen(user: Id, now: Time) -> Self {
-        Self { user, version: now.0 * 1000, standing: Standing::default(), listed: Vec::new() }
+    pub fn unseen(user: Id) -> Self {
+        Self { user, version: None, standing: Standing::default(), listed: Vec::new() }
     }
 
     /// Says whether there was room.
@@ -102,14 +101,14 @@ pub async fn read<'c>(
     let limited = books.levels.values().any(|level| level.rules.limit_per_user.is_some());
     let carts = carts.filter(|cart| limited || cart.shopper_units.is_some());
     let reservations = books.reservations.values().filter(|made| limited || made.is_counted());
-    let users = carts.filter_map(|cart| cart.user.clone()).filter(|user| !books.buyers.contains_key(user));
+    let users =
+        carts.filter_map(|cart| cart.user.clone()).filter(|user| !books.buyers.contains_key(user));
     // A reservation may be newer than an earlier read of its user.
-    let users: HashSet<Id> = users.chain(reservations.filter_map(|made| made.user.clone())).collect();
+    let users: HashSet<Id> =
+        users.chain(reservations.filter_map(|made| made.user.clone())).collect();
 
     let [rows] = session.run([Buyer::select(&users)]).await?;
-    books
-        .buyers
-        .extend(users.into_iter().map(|user| (user.clone(), Buyer::unseen(user, books.now))));
+    books.buyers.extend(users.into_iter().map(|user| (user.clone(), Buyer::unseen(user))));
     books.buyers.extend(Buyer::by_key(&rows)?);
     Ok(())
 }
@@ -133,17 +132,19 @@ impl FromRow<'_, MySqlRow> for Buyer {
     }
 }
 
-/// Fails the transaction, by way of a NULL, if another has written one of them since it was read.
-/// One user's carts may lock different levels, and a lock on users could be left by a frozen instance.
-pub fn write<'b>(buyers: impl Iterator<Item = &'b Buyer>) -> Sql {
-    sql![
-        "INSERT INTO buyers (user, version, standing) VALUES ",
-        List(buyers.map(|buyer| (
-            &buyer.user,
-            buyer.version + 1,
-            Json((&buyer.standing, &buyer.listed))
-        ))),
-        " ON DUPLICATE KEY UPDATE standing = VALUES(standing), \
-         version = IF(version + 1 = VALUES(version), VALUES(version), NULL)",
-    ]
+/// Fails the transaction, by a duplicate or a NULL, if another has written one of them since it was
+/// read. One user's carts may lock different levels, and a frozen instance could keep a lock on users.
+pub fn write<'b>(buyers: impl Iterator<Item = &'b Buyer>, now: Time) -> [Sql; 2] {
+    // From the clock, so that a row that was pruned and made again repeats no version.
+    let next = |buyer: &Buyer| buyer.version.map_or(now.0 * 1000, |version| version + 1);
+    let insert = |buyers: Vec<&Buyer>| {
+        let rows = buyers
+            .into_iter()
+            .map(|buyer| (&buyer.user, next(buyer), Json((&buyer.standing, &buyer.listed))));
+        sql!["INSERT INTO buyers (user, version, standing) VALUES ", List(rows)]
+    };
+    let (known, new) = buyers.partition(|buyer| buyer.version.is_some());
+    let if_unchanged = " ON DUPLICATE KEY UPDATE standing = VALUES(standing), \
+        version = IF(version + 1 = VALUES(version), VALUES(version), NULL)";
+    [insert(new), insert(known).then(if_unchanged)]
 }

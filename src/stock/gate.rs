@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures_util::future::join_all;
 
 use super::model::{Level, LevelKey};
@@ -19,7 +19,9 @@ static SETTLE: Script = script!("stock/settle.lua");
 
 const TTL_SECONDS: u32 = 24 * 60 * 60;
 /// For this long a level that has been shut, or emptied by a recount, may still be locked for nothing.
-const GRANTS_LAST: Duration = Duration::from_millis(50);
+pub const GRANTS_LAST: Duration = Duration::from_millis(50);
+/// Units wanted of one level in one batch.
+pub const CROWD: i64 = 32;
 
 #[derive(Clone)]
 pub struct Gate(pub Stores);
@@ -28,22 +30,33 @@ pub struct Gate(pub Stores);
 #[derive(Default)]
 pub struct Grants {
     units: HashMap<LevelKey, i64>,
+    /// Those of which a crowd got nothing.
+    shut: HashSet<LevelKey>,
     taken: Option<Instant>,
 }
 
 impl Grants {
-    /// Asks the gate, unless what it gave ahead covers the carts.
+    /// Asks the gate, unless its last answer to a crowd covers the carts.
     pub async fn cover<'c>(&mut self, gate: &Gate, carts: impl Iterator<Item = &'c Cart>) {
         let mut wanted = HashMap::<&LevelKey, i64>::default();
         for line in carts.flat_map(|cart| cart.lines.iter()) {
             let units = wanted.entry(&line.level).or_default();
             *units = units.saturating_add(line.quantity);
         }
-        let is_covered = |(level, units)| self.units.get(level).is_some_and(|left| left >= units);
-        let is_fresh = self.taken.is_some_and(|taken| taken.elapsed() < GRANTS_LAST);
-        if !(is_fresh && wanted.iter().map(|(level, units)| (*level, units)).all(is_covered)) {
-            *self = Self { units: gate.take(wanted).await, taken: Some(Instant::now()) };
+        let is_known = |(level, units): (&&LevelKey, &i64)| {
+            self.shut.contains(*level) || self.units.get(*level).is_some_and(|left| left >= units)
+        };
+        if self.taken.is_some_and(|taken| taken.elapsed() < GRANTS_LAST)
+            && wanted.iter().all(is_known)
+        {
+            return;
         }
+        let units = gate.take(&wanted).await;
+        let shut = wanted
+            .into_iter()
+            .filter(|(level, wanted)| *wanted >= CROWD && units.get(*level) == Some(&0));
+        let shut = shut.map(|(level, _)| level.clone()).collect();
+        *self = Self { units, shut, taken: Some(Instant::now()) };
     }
 
     pub fn admit(&mut self, cart: &Cart) -> bool {
@@ -68,15 +81,15 @@ fn units(level: &Level) -> i64 {
 
 impl Gate {
     /// Takes the units, as far as they are there. Without Redis, nothing is granted.
-    async fn take(&self, wanted: HashMap<&LevelKey, i64>) -> HashMap<LevelKey, i64> {
+    async fn take(&self, wanted: &HashMap<&LevelKey, i64>) -> HashMap<LevelKey, i64> {
         let calls = Shard::split(wanted, |(level, _)| Shard::of(&level.sku)).map(
             |(shard, wanted)| async move {
-                let mut call = ADMIT.prepare_invoke();
+                let mut call = ADMIT.arg(CROWD);
                 for (level, units) in &wanted {
                     call.key(self.key(shard, level)).arg(units);
                 }
                 let granted: Vec<i64> = self.0.redis.run(&call).await.unwrap_or_default();
-                wanted.into_iter().map(|(level, _)| level.clone()).zip(granted)
+                wanted.into_iter().map(|(&level, _)| level.clone()).zip(granted)
             },
         );
         join_all(calls).await.into_iter().flatten().collect()

@@ -12,7 +12,7 @@ use super::buyers::Buyers;
 use super::gate::Gate;
 use super::lanes::{Blocked, Lane, Row};
 use super::locking::{Locked, Pace, Wait, lock};
-use super::model::{Level, LevelKey};
+use super::model::LevelKey;
 use super::request::{Change, Outcome, Request};
 use super::{feed, rules, tables};
 use crate::store::batch::{fail, shed_overdue};
@@ -140,10 +140,7 @@ impl Ledger {
 
             match self.commit(&locked.books, requests.len()).await {
                 Ok(()) => {
-                    // A new level's rules haven't been read. Its first cart opens its gate.
-                    let Books { levels, changes, .. } = locked.books;
-                    let is_old = |level: &Level| !changes.new_levels.contains(&level.key);
-                    self.gate.settle(levels.into_values().filter(is_old));
+                    self.gate.settle(locked.books.levels.into_values());
                     return Ok(verdicts);
                 }
                 Err(Failure::Unknown(error)) => return Err(error),

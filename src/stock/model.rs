@@ -159,7 +159,7 @@ pub struct Progress {
     #[serde(skip_serializing_if = "is_default")]
     pub returned: i64,
     /// The limit that they count against, named by when it was set.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(rename = "limit", skip_serializing_if = "is_default")]
     pub counted_since_ms: Option<i64>,
 }
 

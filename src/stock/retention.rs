@@ -131,13 +131,14 @@ async fn forget(session: &mut Session, ids: &[Id], cutoff: Time) -> Result<(), m
     for buyer in &mut changed {
         buyer.listed.retain(|(_, id)| !old.iter().any(|made| made.id == *id));
     }
+    let [_, write_buyers] = buyers::write(changed.iter(), cutoff);
     let nothing = Json((Standing::default(), [(); 0]));
     let delete = |table| sql!["DELETE ", table, " FROM ", table, " FORCE INDEX (PRIMARY) WHERE "];
     session
         .run([
             sql![delete("reservations"), "id IN (", List(old.iter().map(|made| &made.id)), ")"],
             sql![delete("user_reservations"), AnyOf(listed)],
-            buyers::write(changed.iter()),
+            write_buyers,
             sql![delete("buyers"), "standing = ", nothing, " AND user IN (", List(users()), ")"],
         ])
         .await

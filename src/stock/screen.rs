@@ -1,27 +1,32 @@
 //! Checks the gate's refusals against MySQL, without a lock. The gate may be wrong, and knows
 //! nothing of retries, users or times.
 
-use foldhash::HashSet;
+use std::time::Instant;
+
+use foldhash::{HashMap, HashSet};
 use sqlx::Row;
 
 use super::books::Books;
 use super::buyers::{self, Buyers};
-use super::gate::Gate;
-use super::model::{Level, Reservation};
+use super::gate::{CROWD, GRANTS_LAST, Gate};
+use super::model::{Level, LevelKey, Reservation};
 use super::request::{Cart, Outcome, Refusal};
 use super::winners::Winners;
 use super::{Job, rules, tables};
 use crate::store::batch::{Record, fail};
 use crate::store::mysql::{self, Session};
+use crate::value::Time;
 
 pub struct Screen {
     gate: Gate,
     winners: Winners,
+    /// What the last read showed, and when, if a whole crowd passed it.
+    selling: Option<(Instant, Time, HashMap<LevelKey, Level>)>,
 }
 
 impl Screen {
     pub fn new(gate: Gate) -> Self {
-        Self { gate, winners: Winners::default() }
+        Self { gate, winners: Winners::default(), selling: None }
     }
 
     /// Answers the carts that would be refused, and returns the rest for the ledger, with their users.
@@ -55,6 +60,9 @@ impl Screen {
         session: &mut Session,
         carts: &[&Cart],
     ) -> Result<(Books, Vec<Option<Outcome>>), mysql::Error> {
+        if let Some(books) = self.pass_all(session, carts).await? {
+            return Ok((books, vec![None; carts.len()]));
+        }
         let wanted: HashSet<_> =
             carts.iter().flat_map(|cart| &*cart.lines).map(|line| &line.level).collect();
         let [levels] = session.run([tables::select_levels_and_time(wanted)]).await?;
@@ -85,7 +93,29 @@ impl Screen {
             .iter()
             .zip(refusals)
             .map(|(cart, refusal)| rules::replay(&books, cart).or(refusal.map(Err)));
-        let outcomes = outcomes.collect();
+        let outcomes: Vec<_> = outcomes.collect();
+        let is_selling = carts.len() as i64 >= CROWD && outcomes.iter().all(Option::is_none);
+        self.selling = is_selling.then(|| (Instant::now(), books.now, books.levels.clone()));
         Ok((books, outcomes))
+    }
+
+    /// Only a refusal has to rest on levels as they are now. So while a crowd is all passing, those
+    /// of a moment ago will do.
+    async fn pass_all(
+        &self,
+        session: &mut Session,
+        carts: &[&Cart],
+    ) -> Result<Option<Books>, mysql::Error> {
+        let Some((_, now, levels)) =
+            self.selling.as_ref().filter(|(read, ..)| read.elapsed() < GRANTS_LAST)
+        else {
+            return Ok(None);
+        };
+        let mut books = Books { now: *now, levels: levels.clone(), ..Books::default() };
+        buyers::read(session, &mut books, carts.iter().copied()).await?;
+        let all_pass = carts.iter().all(|cart| rules::consider(&books, cart).is_ok());
+        // They are too old to set a gate from.
+        books.levels.clear();
+        Ok(all_pass.then_some(books))
     }
 }

@@ -108,11 +108,11 @@ struct StoredLine(
 struct Rest {
     #[serde(skip_serializing_if = "is_default")]
     user: Option<Id>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(rename = "until", skip_serializing_if = "is_default")]
     expires_at_ms: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(rename = "changed", skip_serializing_if = "is_default")]
     changed_at_ms: Option<i64>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(rename = "shopper", skip_serializing_if = "is_default")]
     by_shopper: bool,
     #[serde(skip_serializing_if = "is_default")]
     rest_cancelled: bool,
@@ -181,7 +181,7 @@ pub fn select_receipts(ids: impl IntoIterator<Item = Uuid>) -> Sql {
 
 /// The statements that store a batch's changes. New rows are plain inserts, so that a key that
 /// someone else has taken meanwhile fails the transaction.
-pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 10] {
+pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 11] {
     let changes = &books.changes;
     let level = |key| &books.levels[key];
     let reservation = |id| &books.reservations[id];
@@ -216,6 +216,9 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 10] {
     });
     let by_user = changes.listings.iter().map(|(user, id)| (user, reservation(id).created_at, id));
 
+    let [new_buyers, known_buyers] =
+        buyers::write(changes.buyers.iter().map(|user| &books.buyers[user]), books.now);
+
     let insert_levels = sql!["INSERT INTO stock_levels (", LEVEL_COLUMNS, ") VALUES "];
     let insert_reservations = sql!["INSERT INTO reservations (", RESERVATION_COLUMNS, ") VALUES "];
     [
@@ -227,7 +230,8 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 10] {
             " ON DUPLICATE KEY UPDATE status = VALUES(status), details = VALUES(details)",
         ],
         sql!["INSERT INTO user_reservations (user, created_at_ms, id) VALUES ", List(by_user)],
-        buyers::write(changes.buyers.iter().map(|user| &books.buyers[user])),
+        new_buyers,
+        known_buyers,
         sql![insert_levels.clone(), List(changes.new_levels.iter().map(level))],
         sql![
             insert_levels,

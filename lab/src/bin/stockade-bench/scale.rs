@@ -204,7 +204,7 @@ pub async fn expiry(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     rig.seed(&format!(
         "BEGIN; INSERT INTO stock_levels VALUES ('hot', 'default', {UNITS}, 1000000, 0, {UNITS}, 1); \
          INSERT INTO stock_history VALUES ('hot', 'default', 1, 0, {UNITS}, 1000000, 0, '[[\"opening\",{UNITS},1000000,0,null]]'); \
-         INSERT INTO reservations SELECT LEFT(SHA2(n, 256), 32), 'held', '[[[\"hot\",\"default\",1]],0,0,{{\"expires_at_ms\":1}}]' {holds} ORDER BY 1; \
+         INSERT INTO reservations SELECT LEFT(SHA2(n, 256), 32), 'held', '[[[\"hot\",\"default\",1]],0,0,{{\"until\":1}}]' {holds} ORDER BY 1; \
          SET group_concat_max_len = 100000; \
          INSERT INTO hold_deadlines SELECT 1, UNHEX(LPAD(n DIV 200, 32, '0')), CONCAT('[\"', GROUP_CONCAT(LEFT(SHA2(n, 256), 32) SEPARATOR '\",\"'), '\"]') {holds} GROUP BY 2; \
          COMMIT"

@@ -61,7 +61,7 @@ pub fn print(history: &History, verdict: &Verdict) -> bool {
     }
     let (faults, violations) = (history.faults.len(), verdict.violations());
     println!("{}, {faults} faults, {violations} violations", operations(history));
-in_time
+    in_time
 }
 
 fn operations(history: &History) -> String {

@@ -61,7 +61,9 @@ pub fn check(history: &History, verdict: &mut Verdict) {
                 // An old row that comes back needn't stay for long to be seen.
                 if unsettled.none_between(span.sent - SECOND, span.done) {
                     let due = newest(VersionWritten, PUSH).min(newest(VersionServedBy(run), 0));
-                    verdict.hold(P2, version >= due, || format!("an old row is back after {due} was served: {call:?}"));
+                    verdict.hold(P2, version >= due, || {
+                        format!("an old row is back after {due} was served: {call:?}")
+                    });
                 }
                 for (promise, shown, written, served, allowed) in bounds {
                     if allowed == 0 || outages.none_between(span.sent - allowed, span.done) {
