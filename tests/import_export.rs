@@ -44,6 +44,13 @@ async fn a_file_as_spreadsheets_save_it_means_what_a_clean_one_does() {
         import(&shop, "Code,Qty\nmüg,1200\n", &["--sku-column", "code", "--on-hand-column", "Qty"])
             .await;
     assert_eq!(named.1, "0 created, 0 changed, 1 unchanged\n");
+    for typed in ["MÜG,default", "mu\u{308}g,default", "müg.,default", "müg,Default"] {
+        let (status, said) = import(&shop, format!("sku,location,on_hand\n{typed},1"), &[]).await;
+        assert!(
+            status == 1 && said.contains("`müg` at `default` is spelt almost the same"),
+            "{said}"
+        );
+    }
     shop.audit().await;
 }
 
@@ -70,6 +77,7 @@ async fn nothing_is_applied_from_a_file_with_errors_and_each_is_named_by_line() 
         ("sku,on_hand,note\na,1,200,\n", "line 2: it is ambiguous"),
         ("sku,on_hand,location\na,1,000\n", "line 2: it is ambiguous"),
         ("sku,on_hand,note\na,5,\"oops\nb,6,\"fine\"\nc,7,x\n", "line 2: a quotation mark"),
+        ("sku,on_hand\na,1\nb,2\nTotal,3\n", "line 4: this looks like a total"),
         ("sku,on_hand\na,1\nsku,location,on_hand\nb,x,2\n", "line 3: "),
     ] {
         assert!(import(&shop, file, &[]).await.1.contains(cause), "{file}");

@@ -9,11 +9,11 @@ use backon::Retryable;
 use futures_util::{StreamExt, stream};
 use uuid::Uuid;
 
-use super::sheet::{self, Columns, Row, Sheet};
+use super::sheet::{self, Columns, Row, Sheet, cell};
 use super::{progress_bar, with_service};
 use crate::config::StoreConfig;
 use crate::limits::{BATCH_ROWS, IMPORT_BYTES};
-use crate::stock::{Change, Edit, Guard, Level, Receipt, Request, Stock, Subject};
+use crate::stock::{Change, Edit, Guard, Level, LevelKey, Receipt, Request, Stock, Subject};
 use crate::store::retries;
 
 const ERRORS_SHOWN: usize = 100;
@@ -34,7 +34,8 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
 
-    /// Let rows without expected_on_hand change existing levels, whatever has been sold since
+    /// Let rows without expected_on_hand change existing levels, whatever has been sold since,
+    /// and create levels that may be misspelt
     #[arg(long)]
     force: bool,
 
@@ -73,14 +74,17 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     with_service(&options.stores, async |service| {
         let mut plan = Plan { errors, ..Plan::default() };
         let progress = progress_bar(rows.len(), "rows checked")?;
-        for rows in rows.chunks(BATCH_ROWS) {
+        for chunk in rows.chunks(BATCH_ROWS) {
             let levels = service
                 .stock
                 .levels
-                .many(rows.iter().map(|row| row.level.clone()).collect())
+                .many(chunk.iter().map(|row| row.level.clone()).collect())
                 .await?;
-            rows.iter().zip(levels).for_each(|(row, level)| plan.add(row, level, options.force));
-            progress.inc(rows.len() as u64);
+            let new =
+                chunk.iter().zip(&levels).filter(|(_, level)| level.is_none() && !options.force);
+            plan.errors.extend(look_alikes(&service.stock, new.map(|(row, _)| row), &rows).await?);
+            chunk.iter().zip(levels).for_each(|(row, level)| plan.add(row, level, options.force));
+            progress.inc(chunk.len() as u64);
         }
         progress.finish_and_clear();
         if !plan.errors.is_empty() {
@@ -95,6 +99,36 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         Ok(ExitCode::SUCCESS)
     })
     .await
+}
+
+/// Names are compared byte for byte, so one that is typed a little differently would become a new
+/// level. Finds the `new` rows that are such a spelling of a level that `all` of them leave out.
+async fn look_alikes<'r>(
+    stock: &Stock,
+    new: impl Iterator<Item = &'r Row>,
+    all: &[Row],
+) -> anyhow::Result<Vec<(u64, String)>> {
+    let mut guesses = Vec::new();
+    for row in new {
+        let LevelKey { sku, location } = &row.level;
+        let skus = cell::spellings(sku).map(|sku| LevelKey { sku, location: location.clone() });
+        let locations =
+            cell::spellings(location).map(|location| LevelKey { sku: sku.clone(), location });
+        let left_out = |key: &LevelKey| all.binary_search_by(|row| row.level.cmp(key)).is_err();
+        guesses.extend(skus.chain(locations).filter(left_out).map(|key| (row, key)));
+    }
+    let mut errors = Vec::new();
+    for guesses in guesses.chunks(BATCH_ROWS) {
+        let found = stock.levels.many(guesses.iter().map(|(_, key)| key.clone()).collect()).await?;
+        for ((row, key), _) in guesses.iter().zip(found).filter(|(_, level)| level.is_some()) {
+            let why = format!(
+                "{} is new, and {key} is spelt almost the same; correct it, or use --force",
+                row.level
+            );
+            errors.push((row.line, why));
+        }
+    }
+    Ok(errors)
 }
 
 impl Plan {

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+use unicode_normalization::UnicodeNormalization;
+
 use crate::value::{Id, Units};
 
 /// Leads with an apostrophe the text that a spreadsheet would run as a formula or change as a number,
@@ -61,6 +64,16 @@ pub fn name(text: &str) -> Result<Id, String> {
         return Err(format!("{bare:?} {why}"));
     }
     Id::parse(bare).map_err(|why| format!("{:?} {why}", bare.chars().take(40).collect::<String>()))
+}
+
+/// What someone who typed this name may have meant instead.
+pub fn spellings(name: &Id) -> impl Iterator<Item = Id> {
+    let plain: String = name.as_str().trim_end_matches('.').nfkc().collect();
+    let all = [plain.to_lowercase(), plain.to_uppercase(), name.as_str().nfc().collect(), plain];
+    all.into_iter()
+        .unique()
+        .filter_map(|text| Id::parse(&text).ok())
+        .filter(move |other| other != name)
 }
 
 pub fn units(text: &str) -> Result<i64, String> {

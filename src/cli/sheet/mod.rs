@@ -174,6 +174,16 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
             Err(why) => sheet.errors.push((line, why)),
         }
     }
+    if let [others @ .., last] = &sheet.rows[..]
+        && ["total", "totals", "sum", "grandtotal"].contains(&&*plain(last.level.sku.as_str()))
+        && others.iter().try_fold(last.on_hand, |left, row| left.checked_sub(row.on_hand))
+            == Some(0)
+    {
+        sheet.errors.push((
+            last.line,
+            "this looks like a total of the rows above, not a SKU; remove it".into(),
+        ));
+    }
     if !has_skus && misquoted.is_none() && !sheet.errors.is_empty() {
         let name = header.cell(&header.names, 0);
         return failed(

@@ -109,17 +109,12 @@ pub async fn import(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     let file = NamedTempFile::new()?;
     let path = file.path().to_str().context("odd path")?;
     let skus: Vec<_> = (0..100_000).map(|_| format!("sku-{:x}", rand::random::<u64>())).collect();
-    for (on_hand, work) in
-        [(5, "Import of 100,000 new SKUs"), (7, "... and of new counts for them")]
+    for (on_hand, expected, work) in
+        [(5, "", "Import of 100,000 new SKUs"), (7, "5", "... and of new counts for them")]
     {
-        let rows: String = skus.iter().map(|sku| format!("{sku},{on_hand}\n")).collect();
-        std::fs::write(path, format!("sku,on_hand\n{rows}"))?;
-        report.value(
-            work,
-            " s",
-            command(rig, &["import", "stock", path, "--force"]).await?,
-            AtMost(10.0),
-        );
+        let rows: String = skus.iter().map(|sku| format!("{sku},{on_hand},{expected}\n")).collect();
+        std::fs::write(path, format!("sku,on_hand,expected_on_hand\n{rows}"))?;
+        report.value(work, " s", command(rig, &["import", "stock", path]).await?, AtMost(10.0));
         ensure!(
             rig.number("SELECT SUM(on_hand) FROM stock_levels").await? == on_hand * 100_000,
             "wrong levels"
