@@ -3,6 +3,7 @@
 use super::Job;
 use super::gate::{Gate, Grants};
 use super::lanes::{Lane, Lanes};
+use super::ledger::Ledger;
 use super::request::{Outcome, Request};
 use super::screen::Screen;
 use crate::store::Stores;
@@ -13,7 +14,7 @@ pub async fn run(stores: Stores, mut batches: Batches<Request, Outcome>) {
     let mut screen = Screen::new(gate.clone());
     let mut grants = Grants::default();
     let lanes = Lanes::new(&stores);
-    let mut ledger = lanes.ledger(Lane::Main);
+    let mut ledger = Ledger::new(&stores, Lane::Main);
     let [admitted, refused] = ["admitted", "refused"]
         .map(|verdict| metrics::counter!("stockade_gate_requests_total", "verdict" => verdict));
 

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use super::Job;
 use super::buyers::Buyers;
 use super::ledger::Ledger;
-use super::locking::Pace;
+use super::locking::TURN;
 use super::model::LevelKey;
 use super::request::{Request, Step};
 use crate::limits::QUEUE_ROWS;
@@ -30,6 +30,11 @@ const WAITING_ROWS: usize = QUEUE_ROWS / 2;
 const WAITING_CONNECTIONS: usize = 4;
 /// How long the main lane leaves a row alone after finding it locked.
 const CONTENDED_FOR: Duration = Duration::from_secs(1);
+
+/// Time for other instances' batches to commit, and too little for anyone to notice.
+const BRIEFLY: Duration = Duration::from_millis(25);
+/// How long the contended lane stays patient, once that has turned out to be too little.
+const PATIENT_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Row {
@@ -56,7 +61,6 @@ pub enum Blocked {
 pub struct Lanes {
     stores: Stores,
     state: Arc<Mutex<State>>,
-    pace: Pace,
     /// For lanes whose last turn got its lock, and for those whose last turn didn't. Apart, so
     /// that a level that is merely busy never queues behind ones that stay locked.
     turns: Arc<[Semaphore; 2]>,
@@ -68,6 +72,8 @@ struct State {
     waiting: HashMap<Lane, Queue>,
     waiting_rows: usize,
     contended_since: HashMap<Row, Instant>,
+    /// When a row that the contended lane gave up on last turned out to be only busy.
+    gave_up_too_soon: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -78,6 +84,15 @@ struct Queue {
 }
 
 impl State {
+    /// If it gave up on busy rows, their lanes would each hold one that the others' carts need.
+    fn patience(&self) -> Duration {
+        if self.gave_up_too_soon.is_some_and(|when| when.elapsed() < PATIENT_FOR) {
+            TURN
+        } else {
+            BRIEFLY
+        }
+    }
+
     /// The row's own lane, unless its last turn showed that the row is only busy.
     fn stuck(&self, row: &Row) -> Option<Lane> {
         let is_stuck = |queue: &Queue| queue.timed_out != Some(false);
@@ -88,11 +103,7 @@ impl State {
 impl Lanes {
     pub fn new(stores: &Stores) -> Self {
         let turns = Arc::new([const { Semaphore::const_new(WAITING_CONNECTIONS) }; 2]);
-        Self { stores: stores.clone(), state: Arc::default(), pace: Pace::default(), turns }
-    }
-
-    pub fn ledger(&self, lane: Lane) -> Ledger {
-        Ledger::new(&self.stores, lane, self.pace.clone())
+        Self { stores: stores.clone(), state: Arc::default(), turns }
     }
 
     /// Sends aside the jobs that name a level lately found locked, and returns the others.
@@ -157,7 +168,7 @@ impl Lanes {
     }
 
     async fn work(self, lane: Lane) {
-        let mut ledger = self.ledger(lane.clone());
+        let mut ledger = Ledger::new(&self.stores, lane.clone());
         let mut timed_out = false;
         while let Some(jobs) = self.take(&lane) {
             let rows: usize = jobs.iter().map(Job::rows).sum();
@@ -169,15 +180,19 @@ impl Lanes {
                     blocked.iter().any(|(_, why)| matches!(why, Blocked::By(by) if by == row));
                 blocked
             } else {
+                ledger.patience = self.state.lock().patience();
                 ledger.run(jobs, Buyers::default()).await
             };
             {
                 let mut state = self.state.lock();
                 state.waiting_rows -= rows;
-                state
+                let before = state
                     .waiting
-                    .entry(lane.clone())
-                    .and_modify(|queue| queue.timed_out = Some(timed_out));
+                    .get_mut(&lane)
+                    .and_then(|queue| queue.timed_out.replace(timed_out));
+                if matches!((&lane, before, timed_out), (Lane::Stuck(_), None, false)) {
+                    state.gave_up_too_soon = Some(Instant::now());
+                }
             }
             self.divert(&lane, blocked);
         }

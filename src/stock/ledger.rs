@@ -11,7 +11,7 @@ use super::books::Books;
 use super::buyers::Buyers;
 use super::gate::Gate;
 use super::lanes::{Blocked, Lane, Row};
-use super::locking::{Locked, Pace, Wait, lock};
+use super::locking::{Locked, Wait, lock};
 use super::model::LevelKey;
 use super::request::{Change, Outcome, Request};
 use super::{feed, rules, tables};
@@ -38,14 +38,15 @@ pub struct Ledger {
     lane: Lane,
     pub session: Session,
     gate: Gate,
-    pace: Pace,
+    /// How long the contended lane waits for its rows.
+    pub patience: Duration,
     wary_until: Instant,
 }
 
 impl Ledger {
-    pub fn new(stores: &Stores, lane: Lane, pace: Pace) -> Self {
+    pub fn new(stores: &Stores, lane: Lane) -> Self {
         Self {
-            pace,
+            patience: Duration::ZERO,
             lane,
             session: stores.mysql.session(),
             gate: Gate(stores.clone()),
@@ -96,7 +97,7 @@ impl Ledger {
         let lane = self.lane.clone();
         let mut wait = match &lane {
             Lane::Main | Lane::NewLevels => Wait::Never,
-            Lane::Contended => Wait::Briefly(self.pace.patience()),
+            Lane::Contended => Wait::Briefly(self.patience),
             Lane::Stuck(row) => Wait::For(row),
         };
         let mut attempts = 0;
@@ -196,14 +197,12 @@ impl Ledger {
             self.session.rollback().await;
             return Err(Failure::NotApplied(mysql::Error::TooLarge));
         }
-        let started = Instant::now();
         if let Err(error) = self.session.commit(writes).await {
             let in_doubt = matches!(error.cause(), Cause::Connection | Cause::Statement);
             if !(in_doubt && self.was_applied(commit_id).await?) {
                 return Err(Failure::NotApplied(error));
             }
         }
-        self.pace.note(started.elapsed());
         Ok(())
     }
 

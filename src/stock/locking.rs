@@ -1,10 +1,8 @@
 //! The first half of a ledger transaction: locking a batch's rows and reading them into books.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use parking_lot::Mutex;
 use sqlx::Row as _;
 
 use super::books::{Books, Remembered};
@@ -18,30 +16,11 @@ use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
 use crate::store::sql::{Json, NOW, Sql, sql};
 
-/// Too little for anyone to notice.
-const BRIEFLY: Duration = Duration::from_millis(25);
 /// One turn of a lane that waits on a long lock.
-const TURN: Duration = Duration::from_millis(200);
+pub const TURN: Duration = Duration::from_millis(200);
 
 /// Bounds the levels that one statement locks. The ledger splits a batch that has more.
 const STEPPED_LINES: usize = 4 * CART_LINES;
-
-/// How long this instance's commits have lately taken, which is about how long those of others do.
-#[derive(Clone, Default)]
-pub struct Pace(Arc<Mutex<Duration>>);
-
-impl Pace {
-    pub fn note(&self, commit: Duration) {
-        let mut pace = self.0.lock();
-        *pace = commit.max(*pace * 7 / 8);
-    }
-
-    /// Time for a few batches of other instances to commit. With less, a cart of two busy levels
-    /// would be sent from the lane of one to the lane of the other, and never have both.
-    pub fn patience(&self) -> Duration {
-        (*self.0.lock() * 4).clamp(BRIEFLY, 2 * TURN)
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wait<'r> {
