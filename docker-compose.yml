@@ -8,6 +8,9 @@ services:
       STOCKADE_DATABASE_URL: mysql://stockade:${MYSQL_PASSWORD:?set it in .env}@mysql:3306/stockade
       STOCKADE_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379
       STOCKADE_API_KEYS: ${STOCKADE_API_KEYS:?set it in .env}
+      STOCKADE_TOKEN_SECRET: ${STOCKADE_TOKEN_SECRET:-}
+      STOCKADE_CORS_ORIGINS: ${STOCKADE_CORS_ORIGINS:-}
+      STOCKADE_PUBLIC_READS: ${STOCKADE_PUBLIC_READS:-false}
     ports:
       - 127.0.0.1:8080:8080
     depends_on:

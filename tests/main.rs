@@ -18,6 +18,7 @@ mod mysql_failover;
 mod process;
 mod product_races;
 mod products;
+mod readme;
 mod redis_topologies;
 mod retention;
 mod sale_rules;

@@ -194,3 +194,28 @@ async fn the_audit_reports_a_broken_ledger_and_never_rewrites_it() {
     let watchful = shop.start_with([("STOCKADE_AUDIT_SECONDS", "1".into())]).await;
     eventually(async || watchful.metric("stockade_audit_mismatches_total").await >= 2.0).await;
 }
+
+#[tokio::test]
+async fn small_samples_get_round_to_every_level_and_blame_only_the_broken_one() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    for sku in ["a", "b", "c", "d", "e"] {
+        api.stock(sku, 5).await;
+        api.hold(sku, sku, 1, 600).await.is(201);
+    }
+    api.cart(&[("a", 1), ("e", 2)]).key("both").await.is(201);
+    api.step("both", "confirm").await.is(200);
+    for lost in ["a", "e"] {
+        shop.sql(&format!("UPDATE reservations SET status = IF(id = '{lost}', 'released', 'held') WHERE id != 'both'")).await;
+        eventually(async || {
+            let report = api.post("/v1/audits", json!({"sample": 2})).await.is(200);
+            let blamed = report["mismatches"].as_array().unwrap();
+            assert!(
+                blamed.iter().all(|it| it["subject"] == format!("`{lost}` at `default`")),
+                "{report}"
+            );
+            !blamed.is_empty()
+        })
+        .await;
+    }
+}

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::Counters;
 use super::live::Live;
 use super::model::{CountKey, Kind};
-use super::tables::{self, Flushes, SELECT_TOTALS, Wanted};
+use super::tables::{self, Flushes, SELECT_TOTALS, Total, Wanted};
 use crate::findings::{Findings, Scope};
 use crate::store::keys::Shard;
 use crate::store::mysql::{self, Session};
@@ -23,9 +23,26 @@ impl Counters {
         let mut session = self.stores.mysql.session().patient();
         if let Some(size) = scope.sample {
             findings.expect(size);
-            let [rows] =
-                session.run([sql![SELECT_TOTALS, " ORDER BY RAND() LIMIT ", size]]).await?;
-            let counts = tables::decode_totals(&rows)?.into_iter().map(|(key, _)| key).collect();
+            let after = |last: Option<&Total>| match last {
+                Some(Total(CountKey { kind, name }, _)) => {
+                    sql![
+                        SELECT_TOTALS,
+                        " WHERE kind = ",
+                        *kind,
+                        " AND name > ",
+                        name,
+                        " ORDER BY name"
+                    ]
+                }
+                None => sql![SELECT_TOTALS, " ORDER BY kind, name"],
+            };
+            let counts = self
+                .sampler
+                .next(&mut session, size, after)
+                .await?
+                .into_iter()
+                .map(|total| total.0)
+                .collect();
             return self.check(&mut session, counts, scope, findings).await;
         }
 
@@ -42,7 +59,7 @@ impl Counters {
                     sql![all.clone(), " AND name > ", &after, " ORDER BY name LIMIT ", PAGE_COUNTS];
                 let [rows] = session.run([page]).await?;
                 let counts: Vec<_> =
-                    tables::decode_totals(&rows)?.into_iter().map(|(key, _)| key).collect();
+                    mysql::decode(&rows)?.into_iter().map(|Total(key, _)| key).collect();
                 let Some(last) = counts.last() else { break };
                 after = last.name.clone();
                 self.check(&mut session, counts, scope, findings).await?;

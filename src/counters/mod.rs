@@ -18,8 +18,9 @@ use self::flush::Flusher;
 use self::intake::Intake;
 pub use self::model::{Action, CountKey, Counted, Refusal, Request};
 use self::model::{Kind, Outcome};
-use self::tables::{Flushes, Wanted};
+use self::tables::{Flushes, Total, Wanted};
 use crate::store::batch::{self, Batcher};
+use crate::store::sample::Sampler;
 use crate::store::{Health, Stores, Unavailable};
 use crate::value::Id;
 
@@ -27,6 +28,7 @@ use crate::value::Id;
 pub struct Counters {
     stores: Stores,
     flusher: Flusher,
+    sampler: Sampler<Total>,
     reads: Batcher<Vec<Request>, Vec<Outcome>>,
     writes: Batcher<Vec<Request>, Vec<Outcome>>,
 }
@@ -40,7 +42,7 @@ impl Counters {
             stores.tasks.spawn(Intake::new(stores, flusher.clone()).run(batches));
             batcher
         });
-        Self { stores: stores.clone(), flusher, reads, writes }
+        Self { stores: stores.clone(), flusher, sampler: Sampler::of("counts"), reads, writes }
     }
 
     pub fn start_chores(&self) {

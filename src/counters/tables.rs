@@ -1,6 +1,7 @@
 //! How a tally is read from and written to MySQL's tables.
 
 use foldhash::HashSet;
+use sqlx::FromRow;
 use sqlx::mysql::MySqlRow;
 use uuid::Uuid;
 
@@ -71,10 +72,9 @@ pub async fn read(
         ])
         .await?;
 
+    let stored = mysql::decode(&totals)?.into_iter().map(|Total(key, count)| (key, count));
     let mut tally = Tally::default();
-    tally
-        .totals
-        .extend(wanted.totals.into_iter().map(|key| (key, 0)).chain(decode_totals(&totals)?));
+    tally.totals.extend(wanted.totals.into_iter().map(|key| (key, 0)).chain(stored));
     tally.votes.extend(wanted.votes.into_iter().map(|pair| (pair, Vote::default())));
     for (item, user, liked, stamp_us) in mysql::decode(&votes)? {
         tally.votes.insert((item, user), Vote { liked, stamp_us });
@@ -92,11 +92,15 @@ pub async fn read(
 
 pub const SELECT_TOTALS: &str = "SELECT kind, name, count FROM counts FORCE INDEX (PRIMARY)";
 
-pub fn decode_totals(rows: &[MySqlRow]) -> Result<Vec<(CountKey, i64)>, mysql::Error> {
-    let total = |(kind, name, count): (String, Id, i64)| {
-        Ok((CountKey { kind: kind.parse().map_err(sqlx::Error::decode)?, name }, count))
-    };
-    mysql::decode(rows)?.into_iter().map(total).collect()
+/// A row of `SELECT_TOTALS`.
+#[derive(Clone)]
+pub struct Total(pub CountKey, pub i64);
+
+impl FromRow<'_, MySqlRow> for Total {
+    fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
+        let (kind, name, count): (&str, _, _) = FromRow::from_row(row)?;
+        Ok(Self(CountKey { kind: kind.parse().map_err(sqlx::Error::decode)?, name }, count))
+    }
 }
 
 /// The statements that store a tally's changes, under the lock that `Flushes::Lock` took.

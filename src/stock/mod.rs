@@ -33,6 +33,7 @@ pub use self::model::*;
 pub use self::request::*;
 pub use self::sale::SaleRules;
 use crate::store::batch::{self, Batcher, Reader};
+use crate::store::sample::Sampler;
 use crate::store::{Stores, Unavailable};
 
 type Job = batch::Job<Request, Outcome>;
@@ -41,6 +42,7 @@ type Job = batch::Job<Request, Outcome>;
 pub struct Stock {
     stores: Stores,
     requests: Batcher<Request, Outcome>,
+    sampler: Sampler<Level>,
     pub levels: Reader<Level>,
     pub reservations: Reader<Reservation>,
 }
@@ -52,6 +54,7 @@ impl Stock {
         Self {
             stores: stores.clone(),
             requests,
+            sampler: Sampler::of("stock_levels"),
             levels: Reader::start("level_reads", stores),
             reservations: Reader::start("reservation_reads", stores),
         }

@@ -37,12 +37,7 @@ pub(super) async fn page(
     session: &mut Session,
     after: Option<&LevelKey>,
 ) -> Result<Vec<Level>, mysql::Error> {
-    let after = after.map_or(sql![], |LevelKey { sku, location }| {
-        sql![" WHERE sku > ", sku, " OR sku = ", sku, " AND location > ", location]
-    });
-    let [rows] = session
-        .run([sql![Level::select_all(), after, " ORDER BY sku, location LIMIT ", PAGE_LEVELS]])
-        .await?;
+    let [rows] = session.run([sql![Level::in_order_after(after), " LIMIT ", PAGE_LEVELS]]).await?;
     mysql::decode(&rows)
 }
 

@@ -26,6 +26,13 @@ impl Level {
     pub(super) fn select_all() -> Sql {
         sql!["SELECT ", LEVEL_COLUMNS, ", ", sale::RULES_OF_LEVEL, FROM_LEVELS]
     }
+
+    pub(super) fn in_order_after(after: Option<&LevelKey>) -> Sql {
+        let after = after.map_or(sql![], |LevelKey { sku, location }| {
+            sql![" WHERE sku > ", sku, " OR sku = ", sku, " AND location > ", location]
+        });
+        sql![Self::select_all(), after, " ORDER BY sku, location"]
+    }
 }
 
 /// Levels, each with the time in a last column. A statement of its own would cost as much again.

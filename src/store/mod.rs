@@ -4,6 +4,7 @@ pub mod batch;
 pub mod keys;
 pub mod mysql;
 pub mod redis;
+pub mod sample;
 pub mod sql;
 pub mod tasks;
 

@@ -51,10 +51,15 @@ fn failures(history: &History, verdict: &mut Verdict) {
     }
     // A machine that stalls for seconds loses its links to MySQL too.
     let stalls = Troubles::new(history, (Area::Stock, TIMEOUT), |_| None);
+    // A request may still be waiting when the next fault strikes.
+    let others = Troubles::new(history, (Area::Stock, TIMEOUT), |it| {
+        (!it.kind.is_of_redis()).then_some(it.healed)
+    });
     for fault in history.faults.iter().filter(|fault| fault.kind.is_of_redis()) {
         let refused = errors().find(|error| {
             error.area == Area::Stock
                 && (fault.struck..fault.back).contains(&error.sent)
+                && others.none_between(error.sent, error.done)
                 && stalls.none_between(error.sent - RECOVERY, error.done)
         });
         verdict.hold(S10, refused.is_none(), || format!("{refused:?} during {fault:?}"));

@@ -218,3 +218,13 @@ fn s10_is_broken_by_stock_that_fails_with_redis() {
         assert_breaks(&history, broken);
     }
 }
+
+#[test]
+fn s10_is_not_blamed_for_the_fault_that_comes_next() {
+    let mut history = shop();
+    history
+        .faults
+        .extend([fault(Kind::RedisKilled, 100, 900), fault(Kind::MysqlKilled, 1_000, 2_000)]);
+    history.setbacks.push(setback(Area::Stock, 800, 1_100, 503));
+    assert_breaks(&history, &[]);
+}
