@@ -158,7 +158,8 @@ async fn units_taken_at_the_gate_by_an_instance_that_dies_can_still_be_bought() 
     other.stock("a", 2).await;
     doomed.deduct("a", 1).await.is(201);
 
-    let mut taken = proxy.trap("gate:7:default:a\r\n$1\r\n1\r\n", Fate::HoldReply);
+    // The admit script's key and arguments: the size of a crowd, and one unit.
+    let mut taken = proxy.trap("gate:7:default:a\r\n$2\r\n32\r\n$1\r\n1\r\n", Fate::HoldReply);
     let _unanswered = doomed.deduct("a", 1).spawn();
     taken.sprung().await;
     doomed.kill().await;

@@ -22,6 +22,7 @@ use crate::store::mysql;
 use crate::store::sql::{NOW, sql};
 use crate::store::tasks::rest;
 use crate::store::{Health, Stores, retries};
+use crate::value::Id;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(200);
 const CLAIM_EVERY: Duration = Duration::from_millis(250);
@@ -155,8 +156,19 @@ impl Flusher {
             if !is_new(&shards, &mut last) {
                 return Ok(());
             }
-            self.flush(&Vec::from_iter(shards.iter().flatten())).await?;
+            let own = latest.values().next().map(|entry| &entry.writer);
+            self.take_over(&Vec::from_iter(shards.iter().flatten()), own).await?;
         }
+    }
+
+    /// Flushes entries that were read from the journal, and counts those of others that were new.
+    async fn take_over(&self, entries: &[&Entry], own: Option<&Id>) -> Result<(), mysql::Error> {
+        let applied = entries.iter().zip(self.flush(entries).await?);
+        let claimed =
+            applied.filter(|(entry, outcomes)| outcomes.is_some() && own != Some(&entry.writer));
+        metrics::counter!("stockade_counter_claimed_entries_total")
+            .increment(claimed.count() as u64);
+        Ok(())
     }
 
     /// One transaction. Running it again is harmless, so a commit in doubt needs no care.
@@ -235,10 +247,7 @@ impl Flusher {
                 break;
             }
             for entries in &shards {
-                let claimed =
-                    self.flush(&Vec::from_iter(entries)).await?.into_iter().flatten().count();
-                metrics::counter!("stockade_counter_claimed_entries_total")
-                    .increment(claimed as u64);
+                self.take_over(&Vec::from_iter(entries), None).await?;
             }
         }
         Ok(())
