@@ -97,7 +97,11 @@ impl Shared {
             let page: Vec<(Uuid, Option<Id>)> = mysql::decode(&rows)?;
             let owed: Vec<Owed> =
                 page.iter().filter_map(|(row, id)| Some((*row, id.clone()?))).collect();
-            self.enqueue(&owed).await?;
+            // Whoever makes these deletes in the end, the fault that stops us may lose us their push.
+            self.enqueue(&owed).await.inspect_err(|_| {
+                self.trust.doubt();
+                self.memory.clear();
+            })?;
             if owed.len() < page.len() {
                 self.invalidate_all().await?;
                 session
