@@ -20,8 +20,9 @@ use crate::store::mysql::{self, Cause, Session};
 use crate::store::sql::{Json, List, NOW, Sql, sql};
 use crate::value::{Id, Time};
 
-/// Commits that are numbered in one transaction.
-pub const NUMBERED_AT_ONCE: usize = 1_000;
+/// Commits that are numbered in one transaction. The binlog gets each row whole, twice, and sales
+/// wait behind a large write to it.
+const NUMBERED_AT_ONCE: i64 = 40;
 
 /// What a transaction did: where its movements are in the history, then its steps.
 #[derive(Serialize, Deserialize)]
@@ -135,18 +136,17 @@ pub enum Happening {
 }
 
 /// Gives positions to the commits that have none, if there are `at_least` so many.
-pub async fn number(session: &mut Session, at_least: usize) -> Result<(), mysql::Error> {
-    let unnumbered = || {
+pub async fn number(session: &mut Session, at_least: i64) -> Result<(), mysql::Error> {
+    let unnumbered = |skipped: i64, most: i64| {
         let rows = "SELECT serial FROM ledger_commits FORCE INDEX (in_feed) WHERE position IS NULL";
-        sql![rows, " ORDER BY serial LIMIT ", NUMBERED_AT_ONCE as i64]
+        sql![rows, " ORDER BY serial LIMIT ", skipped, ", ", most]
     };
-    let [mut rows] = session.run([unnumbered()]).await?;
-    let mut more = rows.len() >= at_least;
+    let [enough] = session.run([unnumbered(at_least - 1, 1)]).await?;
+    let mut more = !enough.is_empty();
     while more {
         session.begin();
         let lock = sql!["SELECT position FROM feed_marks WHERE mark = 'numbered' FOR UPDATE"];
-        let last;
-        [last, rows] = session.run([lock, unnumbered()]).await?;
+        let [last, rows] = session.run([lock, unnumbered(0, NUMBERED_AT_ONCE)]).await?;
         let (last,): (i64,) = mysql::decode_one(&last)?;
         let serials: Vec<i64> = mysql::decode(&rows)?.into_iter().map(|(serial,)| serial).collect();
         let (Some(first), Some(highest)) = (serials.first(), serials.last()) else {
@@ -166,7 +166,7 @@ pub async fn number(session: &mut Session, at_least: usize) -> Result<(), mysql:
                 ],
             ])
             .await?;
-        more = serials.len() == NUMBERED_AT_ONCE;
+        more = serials.len() as i64 == NUMBERED_AT_ONCE;
     }
     Ok(())
 }

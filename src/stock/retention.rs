@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Stock;
 use super::buyers::{self, Buyer, Standing};
-use super::feed::{self, Changes, NUMBERED_AT_ONCE};
+use super::feed::{self, Changes};
 use super::history::rows_where;
 use super::model::{LevelKey, Reservation};
 use crate::limits::BATCH_ROWS;
@@ -19,6 +19,8 @@ use crate::value::{Id, Time};
 const PAUSE: Duration = Duration::from_secs(2);
 /// Between rounds that found something, so that sales have most of MySQL.
 const BREATH: Duration = Duration::from_millis(50);
+/// Fewer are left for a reader to number, so that a quiet service writes nothing.
+const UNNUMBERED_COMMITS: i64 = 200;
 const ROUND_COMMITS: i64 = 500;
 /// Ranges in one statement. With many more, MariaDB scans the table.
 const RANGES: usize = 500;
@@ -39,7 +41,7 @@ async fn round(session: &mut Session, days: i64) -> Result<bool, mysql::Error> {
     let [oldest] = session.run([oldest]).await?;
     let is_due = mysql::decode::<(bool,)>(&oldest)? == [(true,)];
     // The feed's readers number commits. Without any, this keeps the wait of the first one short.
-    feed::number(session, if is_due { 1 } else { NUMBERED_AT_ONCE }).await?;
+    feed::number(session, if is_due { 1 } else { UNNUMBERED_COMMITS }).await?;
     let receipts =
         session.prune(sql![" FROM stock_receipts WHERE created_at_ms < ", cutoff.clone()]).await?;
     if !is_due {
