@@ -229,6 +229,47 @@ async fn an_instance_that_hears_no_pushes_stops_trusting_its_copies() {
     assert_eq!(deaf.cached("a").await, "new");
 }
 
+/// A write whose push is lost, or still on its way.
+async fn write_without_a_push(shop: &Shop) {
+    shop.sql("UPDATE products SET name = 'new'").await;
+    shop.redis.run::<()>(&["DEL", &shop.redis.keys("*:product:a").await[0]]).await;
+}
+
+#[tokio::test]
+async fn an_instance_that_has_stopped_listening_trusts_no_copy() {
+    for cause in ["its link is closed", "a first replica changes the replication id"] {
+        let shop = with_old_product(Shop::standalone().await).await;
+        let deaf = shop.start_with([no_binlog()]).await;
+        let replica = RedisServer::start().await;
+        deaf.cached("a").await;
+        if cause == "its link is closed" {
+            shop.redis.run::<()>(&["CLIENT", "KILL", "TYPE", "pubsub"]).await;
+        } else {
+            let primary = shop.redis.address();
+            let (host, port) = primary.split_once(':').unwrap();
+            replica.run::<()>(&["REPLICAOF", host, port]).await;
+        }
+        let stops = r#"stockade_chore_failures_total{chore="product_push"}"#;
+        eventually(async || deaf.metric(stops).await > 0.0).await;
+        write_without_a_push(&shop).await;
+        assert_eq!(deaf.name("a").await, "new", "{cause}");
+    }
+}
+
+#[tokio::test]
+async fn a_row_served_around_the_cache_is_not_followed_by_an_older_copy() {
+    let shop = with_old_product(Shop::new().await).await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let api = shop.start_with([no_binlog(), through_proxy]).await;
+    api.cached("a").await;
+    write_without_a_push(&shop).await;
+
+    let poll = proxy.trap("FROM product_outbox", Fate::HoldReply);
+    eventually(async || api.name("a").await == "new").await;
+    drop(poll);
+    assert_eq!(api.cached("a").await, "new");
+}
+
 #[tokio::test]
 async fn without_mysql_what_is_cached_is_still_served() {
     let shop = with_old_product(Shop::new().await).await;

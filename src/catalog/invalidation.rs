@@ -58,7 +58,10 @@ impl Shared {
 
     pub async fn keep_listening(self: Arc<Self>) {
         loop {
-            rest("product_push", self.listen().await, PING_EVERY).await;
+            let ended = self.listen().await;
+            // The last ping vouches for nothing now that nobody is listening.
+            self.trust.doubt(Source::Push);
+            rest("product_push", ended, PING_EVERY).await;
         }
     }
 
@@ -74,7 +77,7 @@ impl Shared {
                 self.trust.renew(Source::Push, until);
             }
             metrics::gauge!("stockade_product_memory_bytes").set(self.memory.bytes() as f64);
-            tokio::time::sleep(PING_EVERY).await;
+            let _ = tokio::time::timeout(PING_EVERY, pushes.ended()).await;
         }
     }
 

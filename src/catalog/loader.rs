@@ -146,6 +146,7 @@ impl Loader {
                 Ok(_) => {
                     let layer = if lease.is_some() { Layer::Mysql } else { Layer::Bypass };
                     for (want, loaded) in wants.into_iter().zip(loads.into_iter().flatten()) {
+                        self.shared.memory.drop_unless(&want.id, &loaded.document);
                         want.answer(loaded.document.as_ref(), layer);
                     }
                 }

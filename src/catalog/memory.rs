@@ -81,6 +81,14 @@ impl Memory {
         self.entries.remove(id);
     }
 
+    /// For a row from MySQL that is about to be served, copied or not. No older copy is served
+    /// after it, however late its invalidation is.
+    pub fn drop_unless(&self, id: &Id, served: &Option<Document>) {
+        if self.entries.peek(id).is_none_or(|entry| entry.document != *served) {
+            self.invalidate(id);
+        }
+    }
+
     pub fn clear(&self) {
         self.epoch.fetch_add(1, Ordering::AcqRel);
     }

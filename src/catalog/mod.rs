@@ -161,7 +161,7 @@ impl Catalog {
         let products = ids.map_or(vec![None], |ids| ids.iter().map(Some).collect());
         let rows = outbox::insert(products.into_iter().map(|id| (Uuid::now_v7(), id)));
         self.shared.cache.stores.mysql.aside().await?.0.run([rows]).await?;
-        self.shared.trust.doubt();
+        self.shared.trust.doubt(Source::Outbox);
         Ok(())
     }
 

@@ -99,7 +99,7 @@ impl Shared {
                 page.iter().filter_map(|(row, id)| Some((*row, id.clone()?))).collect();
             // Whoever makes these deletes in the end, the fault that stops us may lose us their push.
             self.enqueue(&owed).await.inspect_err(|_| {
-                self.trust.doubt();
+                self.trust.doubt(Source::Outbox);
                 self.memory.clear();
             })?;
             if owed.len() < page.len() {

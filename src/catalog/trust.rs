@@ -27,45 +27,44 @@ impl Source {
     }
 }
 
-pub struct Trust(RwLock<State>);
+/// By source. `None` for one that isn't in use.
+pub struct Trust(RwLock<[Option<Standing>; 3]>);
 
-struct State {
-    /// By source. `None` for one that isn't in use.
-    until: [Option<Instant>; 3],
+#[derive(Clone, Copy)]
+struct Standing {
+    until: Instant,
     doubted_at: Instant,
 }
 
 impl Trust {
     pub fn new(binlog: bool) -> Self {
         let now = Instant::now();
-        Self(RwLock::new(State {
-            until: [Some(now), Some(now), binlog.then_some(now)],
-            doubted_at: now,
-        }))
+        let unproven = Some(Standing { until: now, doubted_at: now });
+        Self(RwLock::new([unproven, unproven, unproven.filter(|_| binlog)]))
     }
 
     pub fn holds(&self, now: Instant) -> bool {
-        self.0.read().until.iter().flatten().all(|until| now < *until)
+        self.0.read().iter().flatten().all(|source| now < source.until)
     }
 
     pub fn holds_for(&self, source: Source) -> bool {
-        self.0.read().until[source as usize].is_none_or(|until| Instant::now() < until)
+        self.0.read()[source as usize].is_none_or(|source| Instant::now() < source.until)
     }
 
     /// Every invalidation that this source owed at `as_of` has been made.
     pub fn renew(&self, source: Source, as_of: Instant) {
-        let mut state = self.0.write();
-        if as_of >= state.doubted_at
-            && let Some(until) = &mut state.until[source as usize]
+        if let Some(standing) = &mut self.0.write()[source as usize]
+            && as_of >= standing.doubted_at
         {
-            *until = (as_of + source.grace()).max(*until);
+            standing.until = standing.until.max(as_of + source.grace());
         }
     }
 
-    /// One of our own deletes failed. Only a pass over the outbox that starts after now makes up for it.
-    pub fn doubt(&self) {
-        let mut state = self.0.write();
-        state.doubted_at = Instant::now();
-        state.until[Source::Outbox as usize] = Some(state.doubted_at);
+    /// The source is known to have missed something. Only a check that starts after now makes up for it.
+    pub fn doubt(&self, source: Source) {
+        if let Some(standing) = &mut self.0.write()[source as usize] {
+            let now = Instant::now();
+            *standing = Standing { until: now, doubted_at: now };
+        }
     }
 }

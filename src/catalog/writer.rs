@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::model::Product;
 use super::outbox::{self, Owed};
+use super::trust::Source;
 use super::write::{Outcome, Write, Written};
 use super::{Shared, table};
 use crate::store::batch::{self, Batches, Record, fail, shed_overdue};
@@ -142,7 +143,7 @@ async fn delete_and_answer(
             .record(committed.elapsed());
     } else {
         // The write stands. Reads go around the cache until the outbox has made up for this.
-        shared.trust.doubt();
+        shared.trust.doubt(Source::Outbox);
     }
     // Also when another instance made the delete: its push may not be here yet.
     owed.iter().for_each(|(_, id)| shared.memory.invalidate(id));

@@ -44,7 +44,7 @@ impl Subscription {
                     (PushKind::SMessage, Some(Value::BulkString(message))) => {
                         hear(&String::from_utf8_lossy(message))
                     }
-                    (PushKind::SUnsubscribe, _) => ended.cancel(),
+                    (PushKind::SUnsubscribe | PushKind::Disconnection, _) => ended.cancel(),
                     _ => {}
                 })
                 .await?;
@@ -55,6 +55,11 @@ impl Subscription {
             connections.push(connection);
         }
         Ok(Self { redis: redis.clone(), links, connections, ended })
+    }
+
+    /// Returns as soon as a node is known to have stopped sending.
+    pub async fn ended(&self) {
+        self.ended.cancelled().await;
     }
 
     /// A moment up to which every message has been heard, unless some may have gone to an old
