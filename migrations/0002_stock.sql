@@ -96,21 +96,18 @@ CREATE TABLE ledger_commits (
     -- Taken under the transaction's locks, so it is higher than that of any that it builds on.
     serial   BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     id       BINARY(16) NOT NULL UNIQUE,
-    -- Serials don't commit in order, so the feed goes by this number, which is given afterwards.
-    position BIGINT,
     at_ms    BIGINT NOT NULL,
     events   BIGINT NOT NULL,
     -- JSON: [[[sku, location, last seq, movements], ...],
     --        [[kind, status, deadline, [[reservation, user if any], ...]], ...]]
     -- NULL: the transaction hadn't committed when we asked, and this row now keeps it from doing so.
-    changes  MEDIUMBLOB,
-    INDEX in_feed (position)
+    changes  MEDIUMBLOB
 ) ENGINE = InnoDB;
 
--- The last position that has been given out, and the last that has been pruned.
+-- A serial up to which no commit is still to come, and the last that has been pruned.
 CREATE TABLE feed_marks (
-    mark     ENUM('numbered', 'pruned') NOT NULL PRIMARY KEY,
-    position BIGINT NOT NULL
+    mark   ENUM('whole', 'pruned') NOT NULL PRIMARY KEY,
+    serial BIGINT NOT NULL
 ) ENGINE = InnoDB;
 
-INSERT INTO feed_marks VALUES ('numbered', 0), ('pruned', 0);
+INSERT INTO feed_marks VALUES ('whole', 0), ('pruned', 0);

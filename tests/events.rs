@@ -67,9 +67,14 @@ async fn a_transaction_that_commits_after_a_later_one_is_not_passed() {
     let mut cursor = "now".to_owned();
     api.events(&mut cursor, 10).await;
 
-    // The slow transaction takes its serial, and then waits on a row that it must insert.
-    let in_its_way = "INSERT INTO stock_history VALUES ('a', 'default', 2, 0, 0, 0, 0, '[]')";
-    let mut blocker = shop.sql(&format!("SET foreign_key_checks = 0; BEGIN; {in_its_way}")).await;
+    // The slow transaction takes its serial, and then waits for a lock that the test has.
+    let mut blocker = shop
+        .sql(
+            "CREATE TRIGGER stall AFTER INSERT ON ledger_commits FOR EACH ROW \
+             SET @waited = IF(NEW.changes LIKE '%late%', GET_LOCK(DATABASE(), 60), 0); \
+             DO GET_LOCK(DATABASE(), 0)",
+        )
+        .await;
     let late = tokio::spawn({
         let slow = [slow.client.clone()];
         async move { insist(&slow, 0, |api| api.deduct("a", 1).key("late")).await }
@@ -78,11 +83,27 @@ async fn a_transaction_that_commits_after_a_later_one_is_not_passed() {
     eventually(async || peek.fetch_all("SELECT 1 FROM ledger_commits").await.unwrap().len() == 3)
         .await;
     api.deduct("b", 1).key("early").await.is(201);
-    assert_eq!(told(&api.events(&mut cursor, 10).await), ["b fulfilled", "early fulfilled"]);
+    let mut events = api.events(&mut cursor, 10).await;
 
-    blocker.execute("ROLLBACK").await.unwrap();
+    blocker.execute("DO RELEASE_LOCK(DATABASE())").await.unwrap();
     late.await.unwrap().is(201);
-    assert_eq!(told(&api.events(&mut cursor, 10).await), ["a fulfilled", "late fulfilled"]);
+    events.extend(api.events(&mut cursor, 10).await);
+    assert_eq!(told(&events), ["a fulfilled", "late fulfilled", "b fulfilled", "early fulfilled"]);
+}
+
+#[tokio::test]
+async fn serials_that_were_never_committed_are_barred_and_passed() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("a", 5).await;
+    let mut cursor = "now".to_owned();
+    api.events(&mut cursor, 10).await;
+
+    let insert = "INSERT INTO ledger_commits (serial, id, at_ms, events) VALUES (6000, 'x', 0, 0)";
+    let mut straggler = shop.sql(&format!("BEGIN; {insert}; ROLLBACK")).await;
+    api.deduct("a", 1).key("after").await.is(201);
+    assert_eq!(told(&api.events(&mut cursor, 10).await), ["a fulfilled", "after fulfilled"]);
+    assert!(straggler.execute(insert).await.unwrap_err().to_string().contains("Duplicate"));
 }
 
 #[tokio::test]

@@ -1,8 +1,7 @@
-//! The feed of events, which is `ledger_commits` in the order of its positions.
+//! The feed of events, which is `ledger_commits` in the order of its serials.
 //!
-//! Transactions don't commit in the order of any number that they could take themselves, so a
-//! cursor over those would pass one that commits late. Positions are given afterwards, to rows that
-//! can be seen, by one numberer at a time.
+//! Transactions don't commit in that order, so a cursor could pass one that commits late. The feed
+//! therefore ends at the first serial that is missing, until that has been committed or barred.
 
 use std::fmt;
 use std::str::FromStr;
@@ -20,9 +19,8 @@ use crate::store::mysql::{self, Cause, Session};
 use crate::store::sql::{Json, List, NOW, Sql, sql};
 use crate::value::{Id, Time};
 
-/// Commits that are numbered in one transaction. The binlog gets each row whole, twice, and sales
-/// wait behind a large write to it.
-const NUMBERED_AT_ONCE: i64 = 40;
+/// Serials that are looked at in one statement.
+const SCANNED_AT_ONCE: i64 = 5_000;
 
 /// What a transaction did: where its movements are in the history, then its steps.
 #[derive(Serialize, Deserialize)]
@@ -89,7 +87,7 @@ pub fn settle_commit(commit_id: Uuid) -> [Sql; 2] {
     ]
 }
 
-/// The next event to read: a commit's position, and how many of its events have been read.
+/// The next event to read: a commit's serial, and how many of its events have been read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cursor {
     Oldest,
@@ -102,8 +100,8 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let at = || {
-            let (position, read) = text.split_once('-')?;
-            Some(Self::At(position.parse().ok()?, read.parse().ok()?))
+            let (serial, read) = text.split_once('-')?;
+            Some(Self::At(serial.parse().ok()?, read.parse().ok()?))
         };
         match text {
             "" => Ok(Self::Oldest),
@@ -118,7 +116,7 @@ impl fmt::Display for Cursor {
         match self {
             Self::Oldest => Ok(()),
             Self::Now => f.write_str("now"),
-            Self::At(position, read) => write!(f, "{position}-{read}"),
+            Self::At(serial, read) => write!(f, "{serial}-{read}"),
         }
     }
 }
@@ -135,38 +133,47 @@ pub enum Happening {
     Step(Stepped),
 }
 
-/// Gives positions to the commits that have none, if there are `at_least` so many.
-pub async fn number(session: &mut Session, at_least: i64) -> Result<(), mysql::Error> {
-    let unnumbered = |skipped: i64, most: i64| {
-        let rows = "SELECT serial FROM ledger_commits FORCE INDEX (in_feed) WHERE position IS NULL";
-        sql![rows, " ORDER BY serial LIMIT ", skipped, ", ", most]
-    };
-    let [enough] = session.run([unnumbered(at_least - 1, 1)]).await?;
-    let mut more = !enough.is_empty();
-    while more {
-        session.begin();
-        let lock = sql!["SELECT position FROM feed_marks WHERE mark = 'numbered' FOR UPDATE"];
-        let [last, rows] = session.run([lock, unnumbered(0, NUMBERED_AT_ONCE)]).await?;
-        let (last,): (i64,) = mysql::decode_one(&last)?;
+/// The stored mark up to which no serial is missing, and the serial at which the feed ends now.
+async fn find_end(session: &mut Session) -> Result<(i64, i64), mysql::Error> {
+    let mut end = 0;
+    loop {
+        // In one statement with the mark, so that a commit that is pruned doesn't seem missing.
+        let mark = "(SELECT serial FROM feed_marks WHERE mark = 'whole')";
+        let after = sql![" WHERE serial > GREATEST(", mark, ", ", end, ") ORDER BY serial LIMIT "];
+        let next = sql!["(SELECT serial FROM ledger_commits", after, SCANNED_AT_ONCE, ")"];
+        let next = sql![mark, " UNION ALL ", next, " ORDER BY serial"];
+        let [rows] = session.run([next]).await?;
         let serials: Vec<i64> = mysql::decode(&rows)?.into_iter().map(|(serial,)| serial).collect();
-        let (Some(first), Some(highest)) = (serials.first(), serials.last()) else {
-            session.rollback().await;
-            break;
-        };
-        // Positions needn't be consecutive, so the serials are only shifted past the last one.
-        let shift = last + 1 - first;
-        let update = "UPDATE ledger_commits FORCE INDEX (PRIMARY) SET position = serial + ";
-        session
-            .commit([
-                sql![update, shift, " WHERE serial IN (", List(serials.iter().copied()), ")"],
-                sql![
-                    "UPDATE feed_marks SET position = ",
-                    highest + shift,
-                    " WHERE mark = 'numbered'"
-                ],
-            ])
-            .await?;
-        more = serials.len() as i64 == NUMBERED_AT_ONCE;
+        let (&mark, found) = serials.split_first().ok_or(sqlx::Error::RowNotFound)?;
+        end = end.max(mark);
+        let Some(&highest) = found.last() else { return Ok((mark, end)) };
+        let reach = highest.min(end + SCANNED_AT_ONCE);
+        let missing: Vec<_> =
+            (end + 1..=reach).filter(|serial| found.binary_search(serial).is_err()).collect();
+
+        // The insert waits for a transaction that is committing, and bars one that is on its way.
+        let bars = missing.iter().map(|&serial| (serial, Uuid::now_v7(), NOW, 0));
+        let bar = "INSERT IGNORE INTO ledger_commits (serial, id, at_ms, events) VALUES ";
+        match session.run([sql![bar, List(bars)]]).await {
+            Ok(_) if reach == highest && (found.len() as i64) < SCANNED_AT_ONCE => {
+                return Ok((mark, reach));
+            }
+            Ok(_) => end = reach,
+            // Until that commit is over the feed is late, and still whole.
+            Err(error) if matches!(error.cause(), Cause::Locked | Cause::Deadlock) => {
+                return Ok((mark, missing.first().map_or(reach, |first| first - 1)));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Stores where the feed ends, so that readers needn't look far, if it has moved `at_least` so much.
+pub async fn mark_end(session: &mut Session, at_least: i64) -> Result<(), mysql::Error> {
+    let (mark, end) = find_end(session).await?;
+    if end - mark >= at_least {
+        let raise = sql!["UPDATE feed_marks SET serial = GREATEST(serial, ", end, ")"];
+        session.run([sql![raise, " WHERE mark = 'whole'"]]).await?;
     }
     Ok(())
 }
@@ -179,13 +186,9 @@ impl Stock {
         limit: i64,
     ) -> Result<Option<(Vec<Event>, Cursor)>, Unavailable> {
         let (mut session, _turn) = self.stores.mysql.aside().await?;
-        match number(&mut session, 1).await {
-            // Whoever has the lock is doing it. Until then the feed is late, and still whole.
-            Err(error) if error.cause() == Cause::Locked => {}
-            numbered => numbered?,
-        }
+        let (_, end) = find_end(&mut session).await?;
         session.begin_snapshot();
-        let page = read(&mut session, cursor, limit as usize).await?;
+        let page = read(&mut session, cursor, end, limit as usize).await?;
         session.rollback().await;
         Ok(page)
     }
@@ -194,64 +197,59 @@ impl Stock {
 async fn read(
     session: &mut Session,
     cursor: Cursor,
+    last: i64,
     limit: usize,
 ) -> Result<Option<(Vec<Event>, Cursor)>, mysql::Error> {
-    let [marks] =
-        session.run([sql!["SELECT MAX(position), MIN(position) FROM feed_marks"]]).await?;
-    let (numbered, pruned): (i64, i64) = mysql::decode_one(&marks)?;
+    let [marks] = session.run([sql!["SELECT MAX(serial), MIN(serial) FROM feed_marks"]]).await?;
+    let (whole, pruned): (i64, i64) = mysql::decode_one(&marks)?;
+    let last = last.max(whole);
     let (start, skipped) = match cursor {
         Cursor::Oldest => (pruned + 1, 0),
-        Cursor::Now => (numbered + 1, 0),
+        Cursor::Now => (last + 1, 0),
         // One from beyond the end was given out before the database was restored.
-        Cursor::At(position, _) if position <= pruned || position > numbered + 1 => {
+        Cursor::At(serial, _) if serial <= pruned || serial > last + 1 => {
             return Ok(None);
         }
-        Cursor::At(position, read) => (position, read as usize),
+        Cursor::At(serial, read) => (serial, read as usize),
     };
-    let skipped_of = |position| if position == start { skipped } else { 0 };
+    let skipped_of = |serial| if serial == start { skipped } else { 0 };
 
     // Sizes first, since one commit may have thousands of events.
     let from =
-        sql![" FROM ledger_commits FORCE INDEX (in_feed) WHERE events > 0 AND position >= ", start];
+        sql![" FROM ledger_commits WHERE events > 0 AND serial >= ", start, " AND serial <= "];
     let [sizes] = session
         .run([sql![
-            "SELECT position, events",
+            "SELECT serial, events",
             from.clone(),
-            " ORDER BY position LIMIT ",
+            last,
+            " ORDER BY serial LIMIT ",
             limit as i64 + 1
         ]])
         .await?;
     let (mut found, mut end) = (0, 0);
-    for (position, events) in mysql::decode::<(i64, i64)>(&sizes)? {
+    for (serial, events) in mysql::decode::<(i64, i64)>(&sizes)? {
         if found < limit {
-            (found, end) =
-                (found + (events as usize).saturating_sub(skipped_of(position)), position);
+            (found, end) = (found + (events as usize).saturating_sub(skipped_of(serial)), serial);
         }
     }
     let [commits] = session
-        .run([sql![
-            "SELECT position, at_ms, events, changes",
-            from,
-            " AND position <= ",
-            end,
-            " ORDER BY position"
-        ]])
+        .run([sql!["SELECT serial, at_ms, events, changes", from, end, " ORDER BY serial"]])
         .await?;
     let commits: Vec<(i64, Time, i64, Json<Changes>)> = mysql::decode(&commits)?;
 
     // Each event as where to find it: a step, or a movement's row and its place there.
-    let places = commits.iter().flat_map(|(position, at, count, Json(changes))| {
+    let places = commits.iter().flat_map(|(serial, at, count, Json(changes))| {
         let movements =
             changes.0.iter().flat_map(|moved| (0..moved.3).map(move |n| Ok((moved, n))));
         let cursor = move |read| {
             if i64::from(read) == *count {
-                Cursor::At(position + 1, 0)
+                Cursor::At(serial + 1, 0)
             } else {
-                Cursor::At(*position, read)
+                Cursor::At(*serial, read)
             }
         };
         let all = movements.chain(changes.steps().map(Err)).zip(1..);
-        all.map(move |(place, read)| (cursor(read), *at, place)).skip(skipped_of(*position))
+        all.map(move |(place, read)| (cursor(read), *at, place)).skip(skipped_of(*serial))
     });
     let places: Vec<_> = places.take(limit).collect();
 
@@ -276,6 +274,6 @@ async fn read(
         };
         events.push(Event { cursor, at, happening });
     }
-    let next = events.get(limit - 1).map_or(Cursor::At(numbered + 1, 0), |last| last.cursor);
+    let next = events.get(limit - 1).map_or(Cursor::At(last + 1, 0), |last| last.cursor);
     Ok(Some((events, next)))
 }

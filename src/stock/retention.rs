@@ -19,8 +19,8 @@ use crate::value::{Id, Time};
 const PAUSE: Duration = Duration::from_secs(2);
 /// Between rounds that found something, so that sales have most of MySQL.
 const BREATH: Duration = Duration::from_millis(50);
-/// Fewer are left for a reader to number, so that a quiet service writes nothing.
-const UNNUMBERED_COMMITS: i64 = 200;
+/// Fewer are left for each reader of the feed to look through, so that a quiet service writes nothing.
+const UNMARKED_COMMITS: i64 = 200;
 const ROUND_COMMITS: i64 = 500;
 /// Ranges in one statement. With many more, MariaDB scans the table.
 const RANGES: usize = 500;
@@ -40,8 +40,7 @@ async fn round(session: &mut Session, days: i64) -> Result<bool, mysql::Error> {
         sql!["SELECT at_ms < ", cutoff.clone(), " FROM ledger_commits ORDER BY serial LIMIT 1"];
     let [oldest] = session.run([oldest]).await?;
     let is_due = mysql::decode::<(bool,)>(&oldest)? == [(true,)];
-    // The feed's readers number commits. Without any, this keeps the wait of the first one short.
-    feed::number(session, if is_due { 1 } else { UNNUMBERED_COMMITS }).await?;
+    feed::mark_end(session, if is_due { 1 } else { UNMARKED_COMMITS }).await?;
     let receipts =
         session.prune(sql![" FROM stock_receipts WHERE created_at_ms < ", cutoff.clone()]).await?;
     if !is_due {
@@ -57,19 +56,19 @@ async fn round(session: &mut Session, days: i64) -> Result<bool, mysql::Error> {
                 " FROM feed_marks WHERE mark = 'pruned' FOR UPDATE SKIP LOCKED"
             ],
             sql![
-                "SELECT position, at_ms, events FROM ledger_commits FORCE INDEX (in_feed) \
-                 WHERE position IS NOT NULL ORDER BY position LIMIT ",
+                "SELECT serial, at_ms, events FROM ledger_commits \
+                 WHERE serial <= (SELECT MAX(serial) FROM feed_marks) ORDER BY serial LIMIT ",
                 ROUND_COMMITS
             ],
         ])
         .await?;
     let cutoff: Option<(Time,)> = mysql::decode(&turn)?.pop();
     let (mut end, mut size) = (None, 0);
-    for (position, at, events) in mysql::decode::<(i64, Time, i64)>(&ages)? {
+    for (serial, at, events) in mysql::decode::<(i64, Time, i64)>(&ages)? {
         if size >= BATCH_ROWS as i64 || cutoff.is_none_or(|(cutoff,)| at >= cutoff) {
             break;
         }
-        (end, size) = (Some(position), size + events);
+        (end, size) = (Some(serial), size + events);
     }
     match cutoff.zip(end) {
         Some(((cutoff,), end)) => prune_through(session, end, cutoff).await?,
@@ -79,9 +78,8 @@ async fn round(session: &mut Session, days: i64) -> Result<bool, mysql::Error> {
 }
 
 async fn prune_through(session: &mut Session, end: i64, cutoff: Time) -> Result<(), mysql::Error> {
-    let old = sql![" FROM ledger_commits FORCE INDEX (in_feed) WHERE position <= ", end];
-    let [commits] =
-        session.run([sql!["SELECT serial, changes", old, " ORDER BY position"]]).await?;
+    let old = sql![" FROM ledger_commits WHERE serial <= ", end];
+    let [commits] = session.run([sql!["SELECT serial, changes", old, " ORDER BY serial"]]).await?;
     let (mut serials, mut openings, mut ids) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
     for (serial, changes) in mysql::decode::<(i64, Option<Json<Changes>>)>(&commits)? {
         serials.push(serial);
@@ -98,7 +96,7 @@ async fn prune_through(session: &mut Session, end: i64, cutoff: Time) -> Result<
     }
     let delete =
         "DELETE ledger_commits FROM ledger_commits FORCE INDEX (PRIMARY) WHERE serial IN (";
-    let mark = sql!["UPDATE feed_marks SET position = ", end, " WHERE mark = 'pruned'"];
+    let mark = sql!["UPDATE feed_marks SET serial = ", end, " WHERE mark = 'pruned'"];
     session.commit([sql![delete, List(serials), ")"], mark]).await.map(drop)
 }
 

@@ -229,7 +229,6 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 11] {
     let insert_levels = sql!["INSERT INTO stock_levels (", LEVEL_COLUMNS, ") VALUES "];
     let insert_reservations = sql!["INSERT INTO reservations (", RESERVATION_COLUMNS, ") VALUES "];
     [
-        feed::insert_commit(books, commit_id),
         sql![insert_reservations.clone(), List(changes.new_reservations.iter().map(reservation))],
         sql![
             insert_reservations,
@@ -260,5 +259,7 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 11] {
             "INSERT INTO stock_receipts (id, fingerprint, results, created_at_ms) VALUES ",
             List(receipts)
         ],
+        // Last, so that the feed never waits for more than a commit.
+        feed::insert_commit(books, commit_id),
     ]
 }
