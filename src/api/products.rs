@@ -132,7 +132,7 @@ async fn list_products(_: Viewer, state: Shared, input: Input) -> Reply {
     } else {
         page(&state, &query).await?
     };
-    Ok(served(&input, Served { document: Some(Document::new(list)), layer }))
+    Ok(served(&input, Served { document: Some(Document::new(&list)), layer }))
 }
 
 pub fn raw(document: &Document) -> &RawValue {

@@ -91,7 +91,7 @@ impl Cache {
             hit: matches!(&*state, "hit" | "refresh").then(|| {
                 let ttl = Duration::from_millis(ttl_ms.unsigned_abs())
                     .saturating_sub(self.refresh_ahead());
-                ((!body.is_empty()).then(|| Document::new(body)), ttl)
+                ((!body.is_empty()).then(|| Document::new(&body)), ttl)
             }),
         };
         Ok(found.into_iter().map(lookup).collect())

@@ -46,16 +46,17 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn new(mut json: Vec<u8>) -> Self {
-        let etag = format!("\"{:032x}\"", xxhash_rust::xxh3::xxh3_128(&json));
-        json.shrink_to_fit();
-        Self { json: json.into(), etag: etag.into() }
+    pub fn new(json: &[u8]) -> Self {
+        let tag = format!("\"{:032x}\"", xxhash_rust::xxh3::xxh3_128(json));
+        // One allocation, since most of a hit's cost is fetching it into the processor's cache.
+        let mut json = Bytes::from([tag.as_bytes(), json].concat());
+        Self { etag: json.split_to(tag.len()), json }
     }
 }
 
 impl From<&Product> for Document {
     fn from(product: &Product) -> Self {
-        Self::new(serde_json::to_vec(product).expect("products have string keys"))
+        Self::new(&serde_json::to_vec(product).expect("products have string keys"))
     }
 }
 

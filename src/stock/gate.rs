@@ -20,8 +20,8 @@ static SETTLE: Script = script!("stock/settle.lua");
 const TTL_SECONDS: u32 = 24 * 60 * 60;
 /// For this long a level that has been shut, or emptied by a recount, may still be locked for nothing.
 pub const GRANTS_LAST: Duration = Duration::from_millis(50);
-/// Units wanted of one level in one batch.
-pub const CROWD: i64 = 32;
+/// Wanting this many of one level makes a batch a crowd.
+const CROWD_UNITS: i64 = 32;
 
 #[derive(Clone)]
 pub struct Gate(pub Stores);
@@ -54,7 +54,7 @@ impl Grants {
         let units = gate.take(&wanted).await;
         let shut = wanted
             .into_iter()
-            .filter(|(level, wanted)| *wanted >= CROWD && units.get(*level) == Some(&0));
+            .filter(|(level, wanted)| *wanted >= CROWD_UNITS && units.get(*level) == Some(&0));
         let shut = shut.map(|(level, _)| level.clone()).collect();
         *self = Self { units, shut, taken: Some(Instant::now()) };
     }
@@ -84,7 +84,7 @@ impl Gate {
     async fn take(&self, wanted: &HashMap<&LevelKey, i64>) -> HashMap<LevelKey, i64> {
         let calls = Shard::split(wanted, |(level, _)| Shard::of(&level.sku)).map(
             |(shard, wanted)| async move {
-                let mut call = ADMIT.arg(CROWD);
+                let mut call = ADMIT.arg(CROWD_UNITS);
                 for (level, units) in &wanted {
                     call.key(self.key(shard, level)).arg(units);
                 }

@@ -4,6 +4,7 @@ use super::Job;
 use super::gate::{Gate, Grants};
 use super::lanes::{Lane, Lanes};
 use super::ledger::Ledger;
+use super::locking::Wait;
 use super::request::{Outcome, Request};
 use super::screen::Screen;
 use crate::store::Stores;
@@ -27,7 +28,7 @@ pub async fn run(stores: Stores, mut batches: Batches<Request, Outcome>) {
 
         let (passed, buyers) = screen.run(&mut ledger.session, doubtful).await;
         jobs.extend(passed);
-        let blocked = ledger.run(lanes.divert_known(jobs), buyers).await;
+        let blocked = ledger.run(lanes.divert_known(jobs), Wait::Never, buyers).await;
         lanes.divert(&Lane::Main, blocked);
     }
 }

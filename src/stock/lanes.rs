@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use super::Job;
 use super::buyers::Buyers;
 use super::ledger::Ledger;
-use super::locking::TURN;
+use super::locking::{TURN, Wait};
 use super::model::LevelKey;
 use super::request::{Request, Step};
 use crate::limits::QUEUE_ROWS;
@@ -79,8 +79,16 @@ struct State {
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
-    /// Whether the lane's last turn, if it has had one, ended without its lock.
-    timed_out: Option<bool>,
+    last_turn: Turn,
+}
+
+/// How a lane's wait for its own row ended.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Turn {
+    #[default]
+    NotYet,
+    GotLock,
+    TimedOut,
 }
 
 impl State {
@@ -93,9 +101,17 @@ impl State {
         }
     }
 
+    fn note_turn(&mut self, lane: &Lane, turn: Turn) {
+        let Some(queue) = self.waiting.get_mut(lane) else { return };
+        if (queue.last_turn, turn) == (Turn::NotYet, Turn::GotLock) {
+            self.gave_up_too_soon = Some(Instant::now());
+        }
+        queue.last_turn = turn;
+    }
+
     /// The row's own lane, unless its last turn showed that the row is only busy.
     fn stuck(&self, row: &Row) -> Option<Lane> {
-        let is_stuck = |queue: &Queue| queue.timed_out != Some(false);
+        let is_stuck = |queue: &Queue| queue.last_turn != Turn::GotLock;
         Some(Lane::Stuck(row.clone())).filter(|lane| self.waiting.get(lane).is_some_and(is_stuck))
     }
 }
@@ -152,7 +168,7 @@ impl Lanes {
                         || state
                             .waiting
                             .get(&lane)
-                            .is_some_and(|queue| queue.timed_out == Some(true))),
+                            .is_some_and(|queue| queue.last_turn == Turn::TimedOut)),
             ),
             _ => (WAITING_ROWS, false),
         };
@@ -169,31 +185,30 @@ impl Lanes {
 
     async fn work(self, lane: Lane) {
         let mut ledger = Ledger::new(&self.stores, lane.clone());
-        let mut timed_out = false;
+        let mut last_turn = Turn::NotYet;
         while let Some(jobs) = self.take(&lane) {
             let rows: usize = jobs.iter().map(Job::rows).sum();
-            let blocked = if let Lane::Stuck(row) = &lane {
-                let _turn = self.turns[usize::from(timed_out)].acquire().await;
-                let blocked = ledger.run(jobs, Buyers::default()).await;
-                ledger.session.release();
-                timed_out =
-                    blocked.iter().any(|(_, why)| matches!(why, Blocked::By(by) if by == row));
-                blocked
-            } else {
-                ledger.patience = self.state.lock().patience();
-                ledger.run(jobs, Buyers::default()).await
-            };
-            {
-                let mut state = self.state.lock();
-                state.waiting_rows -= rows;
-                let before = state
-                    .waiting
-                    .get_mut(&lane)
-                    .and_then(|queue| queue.timed_out.replace(timed_out));
-                if matches!((&lane, before, timed_out), (Lane::Stuck(_), None, false)) {
-                    state.gave_up_too_soon = Some(Instant::now());
+            let blocked = match &lane {
+                Lane::Stuck(row) => {
+                    let _turn =
+                        self.turns[usize::from(last_turn == Turn::TimedOut)].acquire().await;
+                    let blocked = ledger.run(jobs, Wait::For(row), Buyers::default()).await;
+                    ledger.session.release();
+                    let by_row = |why: &Blocked| matches!(why, Blocked::By(by) if by == row);
+                    let timed_out = blocked.iter().any(|(_, why)| by_row(why));
+                    last_turn = if timed_out { Turn::TimedOut } else { Turn::GotLock };
+                    self.state.lock().note_turn(&lane, last_turn);
+                    blocked
                 }
-            }
+                Lane::Contended => {
+                    let wait = Wait::Briefly(self.state.lock().patience());
+                    ledger.run(jobs, wait, Buyers::default()).await
+                }
+                Lane::Main | Lane::NewLevels => {
+                    ledger.run(jobs, Wait::Never, Buyers::default()).await
+                }
+            };
+            self.state.lock().waiting_rows -= rows;
             self.divert(&lane, blocked);
         }
     }

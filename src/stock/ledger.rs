@@ -38,15 +38,12 @@ pub struct Ledger {
     lane: Lane,
     pub session: Session,
     gate: Gate,
-    /// How long the contended lane waits for its rows.
-    pub patience: Duration,
     wary_until: Instant,
 }
 
 impl Ledger {
     pub fn new(stores: &Stores, lane: Lane) -> Self {
         Self {
-            patience: Duration::ZERO,
             lane,
             session: stores.mysql.session(),
             gate: Gate(stores.clone()),
@@ -56,7 +53,12 @@ impl Ledger {
 
     /// Answers the jobs that can be decided in this lane, and returns the others. `buyers` were
     /// read after the jobs began, and serve for the first attempt.
-    pub async fn run(&mut self, jobs: Vec<Job>, mut buyers: Buyers) -> Vec<(Job, Blocked)> {
+    pub async fn run(
+        &mut self,
+        jobs: Vec<Job>,
+        wait: Wait<'_>,
+        mut buyers: Buyers,
+    ) -> Vec<(Job, Blocked)> {
         let mut blocked = Vec::new();
         let mut parts = vec![jobs];
         while let Some(mut jobs) = parts.pop() {
@@ -65,7 +67,7 @@ impl Ledger {
                 continue;
             }
             let requests: Vec<_> = jobs.iter().map(|job| &job.request).collect();
-            match self.transact(&requests, take(&mut buyers)).await {
+            match self.transact(&requests, wait, take(&mut buyers)).await {
                 Ok(verdicts) => {
                     metrics::histogram!("stockade_batch_size", "queue" => "ledger")
                         .record(jobs.len() as f64);
@@ -92,14 +94,9 @@ impl Ledger {
     async fn transact(
         &mut self,
         requests: &[&Request],
+        mut wait: Wait<'_>,
         mut buyers: Buyers,
     ) -> Result<Vec<Verdict>, mysql::Error> {
-        let lane = self.lane.clone();
-        let mut wait = match &lane {
-            Lane::Main | Lane::NewLevels => Wait::Never,
-            Lane::Contended => Wait::Briefly(self.patience),
-            Lane::Stuck(row) => Wait::For(row),
-        };
         let mut attempts = 0;
         loop {
             attempts += 1;

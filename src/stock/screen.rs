@@ -8,7 +8,7 @@ use sqlx::Row;
 
 use super::books::Books;
 use super::buyers::{self, Buyers};
-use super::gate::{CROWD, GRANTS_LAST, Gate};
+use super::gate::{GRANTS_LAST, Gate};
 use super::model::{Level, LevelKey, Reservation};
 use super::request::{Cart, Outcome, Refusal};
 use super::winners::Winners;
@@ -16,6 +16,9 @@ use super::{Job, rules, tables};
 use crate::store::batch::{Record, fail};
 use crate::store::mysql::{self, Session};
 use crate::value::Time;
+
+/// A batch of this many is a crowd.
+const CROWD_CARTS: usize = 32;
 
 pub struct Screen {
     gate: Gate,
@@ -60,15 +63,26 @@ impl Screen {
         session: &mut Session,
         carts: &[&Cart],
     ) -> Result<(Books, Vec<Option<Outcome>>), mysql::Error> {
-        if let Some(books) = self.pass_all(session, carts).await? {
-            return Ok((books, vec![None; carts.len()]));
+        let mut books = Books::default();
+        // Only a refusal has to rest on levels as they are now. So while a crowd is all passing,
+        // those of a moment ago will do.
+        if let Some((_, now, levels)) =
+            self.selling.as_ref().filter(|(read, ..)| read.elapsed() < GRANTS_LAST)
+        {
+            (books.now, books.levels) = (*now, levels.clone());
+            buyers::read(session, &mut books, carts.iter().copied()).await?;
+            if carts.iter().all(|cart| rules::consider(&books, cart).is_ok()) {
+                // They are too old to set a gate from.
+                books.levels.clear();
+                return Ok((books, vec![None; carts.len()]));
+            }
         }
         let wanted: HashSet<_> =
             carts.iter().flat_map(|cart| &*cart.lines).map(|line| &line.level).collect();
         let [levels] = session.run([tables::select_levels_and_time(wanted)]).await?;
         // Without a level, every cart is refused before the time matters.
-        let now = levels.last().map(|row| row.try_get("now")).transpose()?.unwrap_or_default();
-        let mut books = Books { now, levels: Level::by_key(&levels)?, ..Books::default() };
+        books.now = levels.last().map(|row| row.try_get("now")).transpose()?.unwrap_or_default();
+        books.levels = Level::by_key(&levels)?;
         buyers::read(session, &mut books, carts.iter().copied()).await?;
 
         let refusals: Vec<_> =
@@ -77,7 +91,7 @@ impl Screen {
         for (&cart, refusal) in carts.iter().zip(&refusals).filter(|(cart, _)| cart.keyed) {
             match refusal {
                 None => {}
-                // The user was read after the levels, and may show a win that they don't.
+                // The user may have been read after the levels, and show a win that they don't.
                 Some(Refusal::UserLimitReached(..) | Refusal::HoldLimitReached(_)) => {
                     keys.push(&cart.id)
                 }
@@ -94,28 +108,8 @@ impl Screen {
             .zip(refusals)
             .map(|(cart, refusal)| rules::replay(&books, cart).or(refusal.map(Err)));
         let outcomes: Vec<_> = outcomes.collect();
-        let is_selling = carts.len() as i64 >= CROWD && outcomes.iter().all(Option::is_none);
+        let is_selling = carts.len() >= CROWD_CARTS && outcomes.iter().all(Option::is_none);
         self.selling = is_selling.then(|| (Instant::now(), books.now, books.levels.clone()));
         Ok((books, outcomes))
-    }
-
-    /// Only a refusal has to rest on levels as they are now. So while a crowd is all passing, those
-    /// of a moment ago will do.
-    async fn pass_all(
-        &self,
-        session: &mut Session,
-        carts: &[&Cart],
-    ) -> Result<Option<Books>, mysql::Error> {
-        let Some((_, now, levels)) =
-            self.selling.as_ref().filter(|(read, ..)| read.elapsed() < GRANTS_LAST)
-        else {
-            return Ok(None);
-        };
-        let mut books = Books { now: *now, levels: levels.clone(), ..Books::default() };
-        buyers::read(session, &mut books, carts.iter().copied()).await?;
-        let all_pass = carts.iter().all(|cart| rules::consider(&books, cart).is_ok());
-        // They are too old to set a gate from.
-        books.levels.clear();
-        Ok(all_pass.then_some(books))
     }
 }

@@ -14,7 +14,7 @@ use crate::store::mysql::{self, Session};
 use crate::value::Id;
 
 /// Refusals of one level in one batch that make its history worth reading.
-const CROWD: i64 = 8;
+const CROWD_REFUSALS: i64 = 8;
 /// Reading this many movements costs about as much as looking up one key.
 const MOVEMENTS_PER_KEY: i64 = 16;
 /// Movements that all levels may have in here between them.
@@ -56,7 +56,7 @@ impl Winners {
             known.used.elapsed() < IDLE
                 && books.levels.get(key).is_none_or(|level| known.through_seq <= level.last_seq)
         });
-        for (key, size) in crowds.into_iter().filter(|(_, size)| *size >= CROWD) {
+        for (key, size) in crowds.into_iter().filter(|(_, size)| *size >= CROWD_REFUSALS) {
             self.catch_up(session, &books.levels[key], size * MOVEMENTS_PER_KEY).await?;
         }
 
