@@ -10,7 +10,6 @@ use clap::Args;
 use secrecy::{ExposeSecret, SecretSlice, SecretString};
 
 use crate::limits::{HOLD_SECONDS, MIN_KEY_CHARS};
-use crate::store::mysql::Durability;
 use crate::value::{Quantity, Whole};
 
 #[derive(Args)]
@@ -102,7 +101,7 @@ pub struct ServeConfig {
     #[arg(long, env = "STOCKADE_AUDIT_SECONDS", default_value_t = 60)]
     pub audit_seconds: u32,
 
-    /// HTTP worker threads [default: one for each core but one]
+    /// HTTP worker threads [default: one for each core]
     #[arg(long, env = "STOCKADE_WORKERS")]
     pub workers: Option<NonZeroUsize>,
 }
@@ -233,4 +232,13 @@ fn keys(variable: &str, list: &SecretString) -> anyhow::Result<Vec<SecretString>
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let resolved = std::net::ToSocketAddrs::to_socket_addrs(text).ok();
     resolved.and_then(|all| all.min()).ok_or("expected host:port")
+}
+
+/// A setting of MySQL without which a commit may not be on disk when it is acknowledged.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[value(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Durability {
+    InnodbFlushLogAtTrxCommit,
+    SyncBinlog,
 }

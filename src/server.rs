@@ -1,7 +1,6 @@
 //! `stockade serve`: listens until SIGTERM, then finishes what it has accepted.
 
 use std::net::TcpListener;
-use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use actix_web::{HttpServer, web};
@@ -11,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::api::{self, State};
 use crate::config::ServeConfig;
 use crate::service::Service;
+use crate::store::mysql::OldSchema;
 
 /// Longer than load balancers keep an idle connection, so that they are the ones to close it.
 const KEEP_ALIVE: Duration = Duration::from_secs(75);
@@ -20,7 +20,7 @@ const DRAIN_SECONDS: u64 = 20;
 pub async fn run(config: &ServeConfig) -> anyhow::Result<()> {
     let keyring = api::Keyring::new(config)?;
     let metrics = api::install_metrics()?;
-    let service = Service::open(&config.stores, config.binlog_url()).await?;
+    let service = Service::open(&config.stores, config.binlog_url(), OldSchema::Upgrade).await?;
     let listener = listen(config)
         .with_context(|| format!("STOCKADE_LISTEN: can't listen on {}", config.listen))?;
     let address = listener.local_addr()?;
@@ -39,10 +39,9 @@ pub async fn run(config: &ServeConfig) -> anyhow::Result<()> {
         draining.cancel();
     };
 
-    // One core is left for this thread, which runs the batches.
-    let spare_cores = std::thread::available_parallelism()?.get().max(2) - 1;
+    let workers = config.workers.map_or_else(std::thread::available_parallelism, Ok)?;
     let server = HttpServer::new(move || api::app(state.clone()))
-        .workers(config.workers.map_or(spare_cores, NonZeroUsize::get))
+        .workers(workers.get())
         .keep_alive(KEEP_ALIVE)
         .tcp_nodelay(true)
         .shutdown_signal(stop)

@@ -9,13 +9,13 @@ use secrecy::ExposeSecret;
 use crate::audit;
 use crate::catalog::Catalog;
 use crate::cdc::intake::Intake;
-use crate::cdc::{Binlog, Source};
+use crate::cdc::{Binlog, Settler, Source};
 use crate::config::{ServeConfig, StoreConfig};
 use crate::counters::Counters;
 use crate::live::Live;
 use crate::stock::Stock;
 use crate::store::keys::Keys;
-use crate::store::mysql::MySql;
+use crate::store::mysql::{MySql, OldSchema};
 use crate::store::redis::Redis;
 use crate::store::tasks::Tasks;
 use crate::store::{Health, Stores};
@@ -35,9 +35,13 @@ pub struct Service {
 }
 
 impl Service {
-    pub async fn open(config: &StoreConfig, binlog_url: Option<&str>) -> anyhow::Result<Self> {
+    pub async fn open(
+        config: &StoreConfig,
+        binlog_url: Option<&str>,
+        old_schema: OldSchema,
+    ) -> anyhow::Result<Self> {
         let tasks = Tasks::default();
-        let mysql = MySql::open(config.database.database_url.expose_secret()).await;
+        let mysql = MySql::open(config.database.database_url.expose_secret(), old_schema).await;
         let mysql = mysql.context("STOCKADE_DATABASE_URL")?;
         let source = match binlog_url {
             Some(url) => Some(binlog_source(url, &mysql).await.context("STOCKADE_BINLOG")?),
@@ -52,10 +56,11 @@ impl Service {
         let catalog = Catalog::open(&stores, &config.cache, source.is_some());
         let (stock, counters) =
             (Stock::open(&stores), Counters::open(&stores, config.counter_backlog.get()));
+        let settler = Settler::new(catalog.clone(), stores.mysql.clone());
         Ok(Self {
             live: Live::new(&stock, &counters),
-            binlog: source.map(|source| Binlog::new(source, &stores, &catalog)),
-            cdc: Intake::new(&catalog, &stores.mysql),
+            binlog: source.map(|source| Binlog::new(source, &stores, settler.clone())),
+            cdc: Intake(settler),
             catalog,
             stock,
             counters,

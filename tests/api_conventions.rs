@@ -84,6 +84,8 @@ async fn metrics_name_routes_and_logs_name_requests_but_neither_a_secret() {
     assert_eq!(reply.header("x-request-id"), "trace-1");
     let generated = api.call("BREW", "/v1/stock/rare-sku").await.header("x-request-id").to_owned();
     api.get("/rare-path").await.is(404);
+    // A redirect takes any method.
+    api.anonymous("BREW", "/docs").await;
 
     let sales = r#"stockade_http_request_duration_seconds_count{method="POST",route="/v1/stock/{sku}/deductions",status="201"}"#;
     assert_eq!(api.metric(sales).await, 1.0);

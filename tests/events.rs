@@ -138,3 +138,12 @@ async fn readers_on_two_instances_see_one_gapless_story_of_a_sale() {
         assert_eq!(event["seq"], *seq);
     }
 }
+
+#[tokio::test]
+async fn a_level_that_sql_gave_a_name_the_api_refuses_does_not_stop_the_feed() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    shop.sql("INSERT INTO stock_levels (sku, on_hand) VALUES ('mug ', 3)").await;
+    eventually(async || shop.number("SELECT last_seq FROM stock_levels").await == 1).await;
+    assert_eq!(told(&api.events(&mut String::new(), 10).await), ["mug  external"]);
+}

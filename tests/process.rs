@@ -92,3 +92,17 @@ async fn sigterm_finishes_accepted_work() {
     sale.await.unwrap().unwrap().is(201);
     assert!(api.exited().await.success());
 }
+
+#[tokio::test]
+async fn a_command_that_only_reads_leaves_an_older_schema_alone() {
+    let shop = Shop::new().await;
+    assert!(shop.command(&["migrate"]).status().await.unwrap().success());
+    shop.sql("DROP TABLE products, product_outbox; DELETE FROM _sqlx_migrations WHERE version = 4")
+        .await;
+    let export = async || shop.command(&["export", "stock"]).output().await.unwrap();
+    assert!(String::from_utf8(export().await.stderr).unwrap().contains("`stockade migrate`"));
+    assert_eq!(shop.number("SELECT MAX(version) FROM _sqlx_migrations").await, 3);
+
+    assert!(shop.command(&["migrate"]).status().await.unwrap().success());
+    assert!(export().await.status.success());
+}

@@ -6,13 +6,13 @@ use smol_str::SmolStr;
 use utoipa::ToSchema;
 
 use super::auth::ReadKey;
-use super::input::Input;
+use super::input::{Input, Query};
 use super::levels::level_key;
 use super::openapi::{Location, Paging, Sku};
 use super::output::{self, List};
 use super::{Reply, Shared};
 use crate::stock::{Entry, MovementKind, Refusal};
-use crate::value::{Id, Quantity, Time, Whole};
+use crate::value::{Id, Quantity, Time};
 
 #[derive(Serialize, ToSchema)]
 pub struct Movement {
@@ -68,13 +68,16 @@ impl From<Entry> for Movement {
 pub async fn get_movements(_: ReadKey, state: Shared, input: Input) -> Reply {
     const KNOWN: &[&str] = &["location", "cursor", "limit"];
     let (key, query) = (level_key(&input, KNOWN)?, input.query(KNOWN)?);
-    let before_seq = query.one::<Quantity>("cursor")?.map(Whole::get);
+    let before_seq = query.cursor()?.map(|seq| seq.parse().map_err(|_| Query::bad_cursor()));
+    let before_seq = before_seq.transpose()?.map(Quantity::get);
     let limit = query.limit()?;
 
     let entries = state.service.stock.movements(key.clone(), before_seq, limit).await?;
     let entries = entries.ok_or_else(|| Refusal::UnknownSku(vec![key]))?;
     let is_first = |entry: &Entry| entry.seq == 1 || entry.movement.kind == MovementKind::Opening;
-    let next_cursor =
-        entries.last().filter(|oldest| !is_first(oldest)).map(|oldest| oldest.seq.to_string());
+    let next_cursor = entries
+        .last()
+        .filter(|oldest| !is_first(oldest))
+        .map(|oldest| output::cursor(&oldest.seq.to_string()));
     Ok(output::ok(&List::page(entries.into_iter().map(Movement::from).collect(), next_cursor)))
 }

@@ -20,6 +20,9 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// debug level. A person at a terminal sees everything; a load test doesn't fill the disk.
 const LINES_PER_SECOND: u32 = 10;
 
+const METHODS: [Method; 6] =
+    [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::OPTIONS];
+
 const SECONDS: &[f64] =
     &[0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
 const SIZES: &[f64] = &[1.0, 4.0, 16.0, 64.0, 256.0, 1024.0, 4096.0, 16384.0];
@@ -72,12 +75,10 @@ impl Worker {
     fn record<B>(&mut self, response: &ServiceResponse<B>, id: &HeaderValue, started: Instant) {
         let (request, status, took) = (response.request(), response.status(), started.elapsed());
         // Callers choose paths and methods, so only those of a route may become labels.
-        let (method, route) = match status {
-            StatusCode::METHOD_NOT_ALLOWED => (Method::OPTIONS, None),
-            _ => request
-                .match_pattern()
-                .map_or((Method::OPTIONS, None), |route| (request.method().clone(), Some(route))),
-        };
+        let route = request.match_pattern().filter(|_| {
+            status != StatusCode::METHOD_NOT_ALLOWED && METHODS.contains(request.method())
+        });
+        let method = if route.is_some() { request.method().clone() } else { Method::OPTIONS };
         let durations = self.durations.entry((method, route, status)).or_insert_with_key(|(method, route, _)| {
             let (method, route) = match route {
                 Some(route) => (method.to_string(), route.clone()),

@@ -61,6 +61,9 @@ impl From<Refusal> for Problem {
             Refusal::UnknownReservation => {
                 Self::new(Code::UnknownReservation, "no reservation has this id")
             }
+            Refusal::RestockTooLarge => {
+                Self::invalid("lines", format_args!("on_hand would pass {MAX_NUMBER}"))
+            }
             Refusal::LevelTooLarge => {
                 Self::invalid("delta", format_args!("on_hand would pass {MAX_NUMBER}"))
             }

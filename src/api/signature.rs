@@ -1,7 +1,6 @@
 //! Standard Webhooks signatures, for senders that can't hold a fixed key.
 
 use std::future::{Ready, ready};
-use std::time::UNIX_EPOCH;
 
 use actix_web::dev::Payload;
 use actix_web::{FromRequest, HttpRequest};
@@ -12,6 +11,7 @@ use sha2::Sha256;
 
 use super::auth::{Key, keyring};
 use super::problem::{Code, Problem};
+use crate::value::Time;
 
 /// How far a signature's timestamp may be from our clock.
 const SIGNATURE_AGE_SECONDS: u64 = 300;
@@ -45,7 +45,7 @@ impl FromRequest for KeyOrSignature {
         else {
             return ready(Key::from_request(request, payload).into_inner().map(|Key| Self(None)));
         };
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let now = Time::here().0 / 1000;
         ready(if timestamp.parse().is_ok_and(|sent| now.abs_diff(sent) <= SIGNATURE_AGE_SECONDS) {
             Ok(Self(Some((
                 secret.clone().chain_update(format!("{id}.{timestamp}.")),

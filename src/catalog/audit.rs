@@ -8,9 +8,9 @@ use rand::seq::SliceRandom;
 use super::Catalog;
 use super::model::{Document, Product};
 use crate::findings::{Findings, Scope};
-use crate::store::batch::Record;
 use crate::store::keys::Shard;
 use crate::store::mysql::{self, Session};
+use crate::store::record::Record;
 use crate::value::Id;
 
 /// A write's invalidation may take this long under faults, so until then a difference is no mismatch.

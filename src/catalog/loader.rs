@@ -16,8 +16,9 @@ use super::cache::{LEASE, Loaded, Lookup};
 use super::memory::Ticket;
 use super::model::{Document, Layer, Product, Served};
 use crate::store::Unavailable;
-use crate::store::batch::{self, Batches, Record};
+use crate::store::batch::{self, Batches};
 use crate::store::keys::Shard;
+use crate::store::record::Record;
 use crate::value::Id;
 
 /// Loads from MySQL at once. Past it, reads queue and share larger batches.
@@ -93,7 +94,7 @@ impl Loader {
             };
             for (mut want, Lookup { hit, leased: ours }) in wants.into_iter().zip(found) {
                 if let Some((document, ttl)) = &hit {
-                    memory.put(&want.id, want.ticket, document.clone(), now + *ttl);
+                    memory.offer(&want.id, document, Some((want.ticket, now + *ttl)));
                     let jobs = std::mem::take(&mut want.jobs);
                     Want { id: want.id.clone(), jobs, ..want }.answer(document.as_ref(), hit_layer);
                 }
@@ -139,14 +140,18 @@ impl Loader {
         let shards = Shard::split(wants, |want| Shard::of(&want.id)).map(async |(shard, wants)| {
             let load = |want: &Want| Some(cache.loaded(products.as_ref().ok()?.get(&want.id)));
             let loads: Vec<_> = wants.iter().map(load).collect();
-            if let Some(lease) = lease {
-                self.fill(shard, &wants, &loads, lease).await;
+            let now = Instant::now();
+            let mut stored_for = match lease {
+                Some(lease) => self.fill(shard, &wants, &loads, lease).await,
+                None => Vec::new(),
             }
+            .into_iter();
             match products {
                 Ok(_) => {
                     let layer = if lease.is_some() { Layer::Mysql } else { Layer::Bypass };
                     for (want, loaded) in wants.into_iter().zip(loads.into_iter().flatten()) {
-                        self.shared.memory.drop_unless(&want.id, &loaded.document);
+                        let copy = stored_for.next().flatten().map(|ttl| (want.ticket, now + ttl));
+                        self.shared.memory.offer(&want.id, &loaded.document, copy);
                         want.answer(loaded.document.as_ref(), layer);
                     }
                 }
@@ -156,21 +161,23 @@ impl Loader {
         join_all(shards).await;
     }
 
-    async fn fill(&self, shard: Shard, wants: &[Want], loads: &[Option<Loaded>], lease: Uuid) {
-        let now = Instant::now();
+    /// Says for how long each load may be copied.
+    async fn fill(
+        &self,
+        shard: Shard,
+        wants: &[Want],
+        loads: &[Option<Loaded>],
+        lease: Uuid,
+    ) -> Vec<Option<Duration>> {
         let fills: Vec<_> =
             wants.iter().zip(loads).map(|(want, loaded)| (&want.id, loaded.as_ref())).collect();
-        let Ok(stored) = self.shared.cache.fill(shard, &fills, lease).await else {
+        let stored = self.shared.cache.fill(shard, &fills, lease).await;
+        if stored.is_err() {
             // A Redis that is too full for the products still lets their leases go.
             let nothing: Vec<_> = wants.iter().map(|want| (&want.id, None)).collect();
             let _ = self.shared.cache.fill(shard, &nothing, lease).await;
-            return;
-        };
-        for ((want, loaded), ttl) in wants.iter().zip(loads).zip(stored) {
-            if let (Some(loaded), Some(ttl)) = (loaded, ttl) {
-                self.shared.memory.put(&want.id, want.ticket, loaded.document.clone(), now + ttl);
-            }
         }
+        stored.unwrap_or_default()
     }
 
     /// While MySQL can't be reached, what is cached is served until its TTL, trusted or not.

@@ -31,18 +31,18 @@ impl Weighter<Id, Entry> for ByBytes {
     }
 }
 
-/// Taken before a load. Any invalidation of the product from then on makes it void.
+/// Taken before a load. Any invalidation or other copy of the product from then on makes it void.
 #[derive(Clone, Copy)]
 pub struct Ticket {
     epoch: u64,
-    invalidations: u64,
+    changes: u64,
 }
 
 pub struct Memory {
     entries: Cache<Id, Entry, ByBytes>,
     /// Entries of an earlier epoch don't count.
     epoch: AtomicU64,
-    /// Counts of invalidations. Products that share a stripe only cost each other a fill.
+    /// Counts of changes. Products that share a stripe only cost each other a fill.
     stripes: Box<[Mutex<u64>]>,
     hasher: foldhash::fast::RandomState,
 }
@@ -65,28 +65,28 @@ impl Memory {
     }
 
     pub fn ticket(&self, id: &Id) -> Ticket {
-        Ticket { epoch: self.epoch.load(Ordering::Acquire), invalidations: *self.stripe(id).lock() }
+        Ticket { epoch: self.epoch.load(Ordering::Acquire), changes: *self.stripe(id).lock() }
     }
 
-    pub fn put(&self, id: &Id, ticket: Ticket, document: Option<Document>, expires: Instant) {
-        let invalidations = self.stripe(id).lock();
-        if *invalidations == ticket.invalidations {
-            self.entries.insert(id.clone(), Entry { document, expires, epoch: ticket.epoch });
+    /// Hears of a row that is about to be served, and copies it under a ticket that still holds.
+    /// Either way no other copy outlasts it, however late that one's invalidation is.
+    pub fn offer(&self, id: &Id, document: &Option<Document>, copy: Option<(Ticket, Instant)>) {
+        let mut changes = self.stripe(id).lock();
+        match copy {
+            Some((Ticket { epoch, changes: seen }, expires)) if seen == *changes => {
+                self.entries
+                    .insert(id.clone(), Entry { document: document.clone(), expires, epoch });
+            }
+            _ if self.entries.peek(id).is_some_and(|entry| entry.document == *document) => return,
+            _ => drop(self.entries.remove(id)),
         }
+        *changes += 1;
     }
 
     pub fn invalidate(&self, id: &Id) {
-        let mut invalidations = self.stripe(id).lock();
-        *invalidations += 1;
+        let mut changes = self.stripe(id).lock();
+        *changes += 1;
         self.entries.remove(id);
-    }
-
-    /// For a row from MySQL that is about to be served, copied or not. No older copy is served
-    /// after it, however late its invalidation is.
-    pub fn drop_unless(&self, id: &Id, served: &Option<Document>) {
-        if self.entries.peek(id).is_none_or(|entry| entry.document != *served) {
-            self.invalidate(id);
-        }
     }
 
     pub fn clear(&self) {

@@ -5,7 +5,7 @@ use sqlx::FromRow;
 use sqlx::mysql::MySqlRow;
 
 use super::model::{Content, Product};
-use crate::store::batch::Record;
+use crate::store::record::Record;
 use crate::store::sql::{List, Part, Sql, sql};
 use crate::value::Id;
 

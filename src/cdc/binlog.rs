@@ -1,39 +1,30 @@
 //! The binlog reader. Every instance waits for the place, and one has it.
-//!
-//! It saves its position in Redis, beside the cache that the position is about: if one is lost or
-//! rolled back, so is the other.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Context;
 use futures_util::FutureExt;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
+use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::time::sleep;
 
 use super::Change;
 use super::dispatch::{self, Progress, Read};
 use super::events::Decoder;
+use super::progress::{REPORT_EVERY, Reporter};
 use super::settle::Settler;
-use super::source::{Control, Position, Source, next_event, server_error};
-use crate::catalog::Catalog;
-use crate::store::keys::Shard;
-use crate::store::redis::{Script, json, script};
+use super::source::{Position, Source, next_event, server_error};
 use crate::store::sql::sql;
 use crate::store::{Health, Stores, mysql};
 
-static PROGRESS: Script = script!("cdc/progress.lua");
-
-const REPORT_EVERY: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_millis(300);
 /// Transactions that may be read ahead of their invalidation.
 const READ_AHEAD: usize = 256;
 /// Under a flood of other tables' events, progress is passed on this often.
 const PROGRESS_BYTES: u64 = 1 << 20;
-/// After this much of other tables' events in one go, the reader lets the next ones pile up for a
-/// moment. Otherwise it would wake for each ledger commit, just when the ledger needs the thread.
+/// After this much of other tables' events in one go, a reader that is up to date lets the next ones
+/// pile up for a moment. Otherwise it would wake for each ledger commit, just when the ledger needs
+/// the thread.
 const FLOOD_BYTES: u64 = 8 << 10;
 const FLOOD_PAUSE: Duration = Duration::from_millis(20);
 /// The log is purged, or the position isn't one.
@@ -58,12 +49,6 @@ impl Tries {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    server: String,
-    position: Position,
-}
-
 #[derive(Clone)]
 pub struct Binlog {
     source: Source,
@@ -73,8 +58,7 @@ pub struct Binlog {
 }
 
 impl Binlog {
-    pub fn new(source: Source, stores: &Stores, catalog: &Catalog) -> Self {
-        let settler = Settler::new(catalog.clone(), stores.mysql.clone());
+    pub fn new(source: Source, stores: &Stores, settler: Settler) -> Self {
         Self { source, stores: stores.clone(), settler, health: Health::new("binlog") }
     }
 
@@ -122,14 +106,11 @@ impl Binlog {
         metrics::gauge!("stockade_binlog_reader").set(1);
 
         let (server, end) = (control.server().await?, control.end().await?);
-        let saved: Option<Vec<u8>> = self.stores.redis.get(&self.key()).await?;
-        let saved = saved.and_then(|saved| serde_json::from_slice::<Saved>(&saved).ok());
-        let saved = saved.filter(|saved| {
-            saved.server == server && saved.position <= end && tries.allow(&saved.position)
-        });
+        let reporter = Reporter::new(&self.stores, &self.settler.catalog, server, end.clone());
+        let saved = reporter.saved().await?.filter(|saved| *saved <= end && tries.allow(saved));
         let (sender, reads) = mpsc::channel(READ_AHEAD);
         let start = match saved {
-            Some(saved) => saved.position,
+            Some(saved) => saved,
             None => {
                 tracing::info!("no binlog position to resume from; dropping the product cache");
                 sender.try_send(Read {
@@ -148,36 +129,40 @@ impl Binlog {
 
         let progress = watch::Sender::new(Progress::default());
         tokio::select! {
-            stopped = self.read(start, sender) => stopped,
+            stopped = self.read(start, sender, &reporter) => stopped,
             stopped = dispatch::run(&self.settler, reads, &progress) => stopped,
-            stopped = self.report(control, server, progress.subscribe()) => stopped,
+            stopped = reporter.run(control, progress.subscribe()) => stopped,
         }
     }
 
-    async fn read(&self, start: Position, reads: mpsc::Sender<Read>) -> anyhow::Result<Infallible> {
+    async fn read(
+        &self,
+        start: Position,
+        reads: mpsc::Sender<Read>,
+        reporter: &Reporter,
+    ) -> anyhow::Result<Infallible> {
         let mut stream = self.source.stream(&start).await?;
         let mut decoder = Decoder::new(self.source.database.clone(), start);
         let (mut look_up_id, mut told) = (true, decoder.position.clone());
         let mut committed = None;
+        let tell = async |change, end: &Position, committed| {
+            reads.send(Read { change, end: end.clone(), committed }).await.map(|()| end.clone())
+        };
         loop {
             if look_up_id {
                 decoder.id_column = self.id_column().await?;
             }
+            // The batches share this thread. Yielding here, and only here, isn't taken for a dry stream.
+            consume_budget().await;
             // Progress through other tables' events is passed on only when the stream runs dry.
-            let event = match next_event(&mut stream).now_or_never() {
+            let event = match unconstrained(next_event(&mut stream)).now_or_never() {
                 Some(event) => event,
                 None => {
-                    if told != decoder.position && !decoder.has_unreported_changes() {
-                        let flood = decoder.position.offset > told.offset + FLOOD_BYTES;
-                        told = decoder.position.clone();
-                        reads
-                            .send(Read {
-                                change: Change::default(),
-                                end: told.clone(),
-                                committed: committed.take(),
-                            })
-                            .await?;
-                        if flood {
+                    let position = &decoder.position;
+                    if told != *position && !decoder.has_unreported_changes() {
+                        let flood = position.offset > told.offset + FLOOD_BYTES;
+                        told = tell(Change::default(), position, committed.take()).await?;
+                        if flood && !reporter.is_behind(position) {
                             sleep(FLOOD_PAUSE).await;
                         }
                     }
@@ -193,14 +178,7 @@ impl Binlog {
                 || told.file != decoder.position.file
                 || (step.committed && decoder.position.offset > told.offset + PROGRESS_BYTES)
             {
-                told = decoder.position.clone();
-                reads
-                    .send(Read {
-                        change: step.change,
-                        end: told.clone(),
-                        committed: committed.take(),
-                    })
-                    .await?;
+                told = tell(step.change, &decoder.position, committed.take()).await?;
             }
         }
     }
@@ -219,45 +197,5 @@ impl Binlog {
             ]])
             .await?;
         Ok(mysql::decode::<(i64,)>(&rows)?.pop().map(|(index,)| index as usize))
-    }
-
-    /// Asks where the log ends, and tells every instance when the reader has got that far.
-    async fn report(
-        &self,
-        mut control: Control,
-        server: String,
-        mut progress: watch::Receiver<Progress>,
-    ) -> anyhow::Result<Infallible> {
-        let mut ends = VecDeque::new();
-        loop {
-            let asked = Instant::now();
-            let end = control.end().await?;
-            let _ = tokio::time::timeout(
-                REPORT_EVERY,
-                progress.wait_for(|progress| progress.has_passed(&end)),
-            )
-            .await;
-            ends.truncate(READ_AHEAD);
-            ends.push_back((end, asked));
-
-            let progress = progress.borrow().clone();
-            let reached =
-                ends.drain(..ends.partition_point(|(end, _)| progress.has_passed(end))).next_back();
-            let (channel, message) = self.settler.catalog.binlog_announcement(
-                reached.as_ref().map_or(Duration::MAX, |(_, asked)| asked.elapsed()),
-            );
-            let mut call = PROGRESS.key(self.key());
-            call.arg((
-                json(&progress.settled.map(|position| Saved { server: server.clone(), position })),
-                channel,
-                if reached.is_some() { &message } else { "" },
-            ));
-            self.stores.redis.run::<()>(&call).await.context("can't save the position")?;
-            sleep(REPORT_EVERY).await;
-        }
-    }
-
-    fn key(&self) -> String {
-        self.stores.keys.key(Shard(0), "binlog", &[])
     }
 }

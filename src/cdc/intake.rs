@@ -8,22 +8,16 @@ use serde_json::Value;
 
 use super::Change;
 use super::settle::Settler;
-use crate::catalog::Catalog;
 use crate::store::Unavailable;
-use crate::store::mysql::MySql;
 use crate::value::{Id, Invalid};
 
 /// How long a message may wait for its transaction to be seen, before its sender is asked to retry.
 const SETTLE_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Intake(Settler);
+pub struct Intake(pub Settler);
 
 impl Intake {
-    pub fn new(catalog: &Catalog, mysql: &MySql) -> Self {
-        Self(Settler::new(catalog.clone(), mysql.clone()))
-    }
-
     /// Returns once the invalidation is safe: made, or stored in the outbox while Redis is down.
     pub async fn invalidate(&self, change: &Change) -> Result<(), Unavailable> {
         if change.is_empty() {

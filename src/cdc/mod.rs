@@ -4,10 +4,12 @@ mod binlog;
 mod dispatch;
 mod events;
 pub mod intake;
+mod progress;
 mod settle;
 mod source;
 
 pub use self::binlog::Binlog;
+pub use self::settle::Settler;
 pub use self::source::Source;
 use crate::value::Id;
 

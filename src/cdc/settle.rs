@@ -26,19 +26,24 @@ const WAITING_CONNECTIONS: usize = 4;
 pub struct Settler {
     pub catalog: Catalog,
     mysql: MySql,
-    turns: Arc<Semaphore>,
+    /// Apart, so that a first try never queues behind rows that stay locked.
+    first_turns: Arc<Semaphore>,
+    later_turns: Arc<Semaphore>,
 }
 
 impl Settler {
     pub fn new(catalog: Catalog, mysql: MySql) -> Self {
-        Self { catalog, mysql, turns: Arc::new(Semaphore::new(WAITING_CONNECTIONS)) }
+        let turns = || Arc::new(Semaphore::new(WAITING_CONNECTIONS));
+        Self { catalog, mysql, first_turns: turns(), later_turns: turns() }
     }
 
     /// One try, which says whether the change could be seen. It invalidates either way, since the
     /// lock may by now be a later transaction's.
     pub async fn attempt(&self, change: &Change) -> anyhow::Result<bool> {
+        let turn = self.first_turns.acquire().await;
         let seen = self.lock_witnesses(change).await?
             && (!change.any_row || self.lock_page(&mut Id::trusted("")).await? == Some(true));
+        drop(turn);
         self.catalog.invalidate(change.products()).await?;
         Ok(seen)
     }
@@ -48,7 +53,7 @@ impl Settler {
         let (mut after, mut unlocked_rows) = (Id::trusted(""), change.any_row);
         let mut pause = PATIENCE;
         loop {
-            let turn = self.turns.acquire().await;
+            let turn = self.later_turns.acquire().await;
             while unlocked_rows && let Some(last) = self.lock_page(&mut after).await? {
                 unlocked_rows = !last;
             }

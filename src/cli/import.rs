@@ -93,7 +93,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         let refused =
             if options.dry_run { Vec::new() } else { apply(&service.stock, &plan.edits).await? };
         if !refused.is_empty() {
-            return Ok(report(refused, "every other line was imported"));
+            return Ok(report(refused, "all other lines were imported"));
         }
         println!("{}{plan}", if options.dry_run { "dry run, nothing was imported: " } else { "" });
         Ok(ExitCode::SUCCESS)

@@ -22,7 +22,7 @@ use tracing_subscriber::{Layer, fmt};
 
 use crate::config::{DatabaseConfig, ServeConfig, StoreConfig};
 use crate::service::Service;
-use crate::store::mysql::MySql;
+use crate::store::mysql::{MySql, OldSchema};
 use crate::{api, server};
 
 /// The exit status of a command that could not do its job. 1 is for faults that it found.
@@ -89,7 +89,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(config) => server::run(&config).await?,
         Command::Migrate(config) => {
-            MySql::open(config.database_url.expose_secret())
+            MySql::open(config.database_url.expose_secret(), OldSchema::Upgrade)
                 .await
                 .context("STOCKADE_DATABASE_URL")?;
         }
@@ -107,7 +107,7 @@ async fn with_service<T>(
     config: &StoreConfig,
     work: impl AsyncFnOnce(&Service) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let service = Service::open(config, None).await?;
+    let service = Service::open(config, None, OldSchema::Refuse).await?;
     let result = work(&service).await;
     service.close().await;
     result

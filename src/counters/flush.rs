@@ -16,10 +16,8 @@ use super::live::Live;
 use super::model::{Change, Entry, Outcome};
 use super::tables::{self, Flushes, Wanted};
 use super::tally::Tally;
-
 use crate::store::keys::Shard;
 use crate::store::mysql;
-use crate::store::sql::{NOW, sql};
 use crate::store::tasks::rest;
 use crate::store::{Health, Stores, retries};
 use crate::value::Id;
@@ -30,7 +28,6 @@ const CLAIM_EVERY: Duration = Duration::from_millis(250);
 const FLUSH_CHANGES: usize = 4_000;
 /// Past this, writers slow to MySQL's pace, which keeps the lag under a second.
 const PACING_CHANGES: usize = 2 * FLUSH_CHANGES;
-const KEEP_RECEIPTS_MS: i64 = 3_600_000;
 
 #[derive(Clone)]
 pub struct Flusher(Arc<Shared>);
@@ -251,22 +248,6 @@ impl Flusher {
             }
         }
         Ok(())
-    }
-
-    pub async fn keep_forgetting_keys(self) {
-        let mut session = self.0.stores.mysql.session();
-        let mut pause = Duration::from_secs(60);
-        loop {
-            sleep(pause).await;
-            let old =
-                sql![" FROM counter_receipts WHERE created_at_ms < ", NOW, " - ", KEEP_RECEIPTS_MS];
-            // After an outage, retries that are still in a backlog get a minute to meet their keys.
-            pause = match session.prune(old).await {
-                Ok(true) => Duration::ZERO,
-                Ok(false) => Duration::from_secs(1),
-                Err(_) => Duration::from_secs(60),
-            };
-        }
     }
 }
 

@@ -11,6 +11,7 @@ mod flush;
 mod intake;
 mod live;
 mod model;
+mod retention;
 mod tables;
 mod tally;
 
@@ -47,7 +48,7 @@ impl Counters {
 
     pub fn start_chores(&self) {
         self.stores.tasks.chore(self.flusher.clone().keep_claiming());
-        self.stores.tasks.chore(self.flusher.clone().keep_forgetting_keys());
+        self.stores.tasks.chore(retention::run(self.stores.mysql.clone()));
     }
 
     pub fn health(&self) -> &Health {

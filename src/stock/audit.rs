@@ -9,8 +9,8 @@ use super::reconcile::{next_after, page, reconcile};
 use super::{Stock, tables};
 use crate::findings::{Findings, Scope};
 use crate::limits::BATCH_ROWS;
-use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
+use crate::store::record::Record;
 use crate::store::sql::{Sql, sql};
 use crate::value::Id;
 

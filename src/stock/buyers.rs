@@ -11,8 +11,8 @@ use super::books::Books;
 use super::model::{Reservation, Status};
 use super::request::Cart;
 use super::sale::SaleRules;
-use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
+use crate::store::record::Record;
 use crate::store::sql::{Json, List, Sql, sql};
 use crate::value::{Id, Time, is_default};
 

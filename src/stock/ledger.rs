@@ -14,7 +14,7 @@ use super::lanes::{Blocked, Lane, Row};
 use super::locking::{Locked, Wait, lock};
 use super::model::LevelKey;
 use super::request::{Change, Outcome, Request};
-use super::{feed, rules, tables};
+use super::{commits, rules, tables};
 use crate::store::batch::{fail, shed_overdue};
 use crate::store::mysql::{self, Cause, Session};
 use crate::store::sql::Sql;
@@ -203,12 +203,12 @@ impl Ledger {
         Ok(())
     }
 
-    /// Settles a commit whose reply never came. The insert waits for the transaction if it is still
-    /// running, and bars it if it is still on its way.
+    /// Settles a commit whose reply never came. The insert waits for the transaction if it is
+    /// committing, and bars it if it hasn't got that far.
     async fn was_applied(&mut self, commit_id: Uuid) -> Result<bool, Failure> {
         let mysql = &self.gate.0.mysql;
         let ask = || async {
-            let [_, rows] = mysql.session().run(feed::settle_commit(commit_id)).await?;
+            let [_, rows] = mysql.session().run(commits::settle(commit_id)).await?;
             mysql::decode_one::<(bool,)>(&rows)
         };
         match ask.retry(retries()).await {

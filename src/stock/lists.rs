@@ -5,7 +5,7 @@ use super::history::{self, Entry};
 use super::model::{Level, LevelKey, Reservation};
 use super::request::{Done, Request, Subject};
 use super::{Stock, reconcile};
-use crate::store::batch::Record;
+use crate::store::record::Record;
 use crate::store::sql::sql;
 use crate::store::{Unavailable, mysql};
 use crate::value::{Id, Time};

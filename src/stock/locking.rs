@@ -12,8 +12,8 @@ use super::model::{Level, LevelKey, Reservation};
 use super::request::Request;
 use super::tables;
 use crate::limits::CART_LINES;
-use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
+use crate::store::record::Record;
 use crate::store::sql::{Json, NOW, Sql, sql};
 
 /// One turn of a lane that waits on a long lock.

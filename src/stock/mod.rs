@@ -8,6 +8,7 @@
 mod audit;
 mod books;
 mod buyers;
+mod commits;
 mod expiry;
 mod feed;
 mod gate;
@@ -32,7 +33,8 @@ pub use self::history::Entry;
 pub use self::model::*;
 pub use self::request::*;
 pub use self::sale::SaleRules;
-use crate::store::batch::{self, Batcher, Reader};
+use crate::store::batch::{self, Batcher};
+use crate::store::record::Reader;
 use crate::store::sample::Sampler;
 use crate::store::{Stores, Unavailable};
 

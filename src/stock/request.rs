@@ -231,6 +231,7 @@ pub enum Refusal {
     InsufficientStock(Vec<Shortfall>),
     StockChanged(Box<Level>),
     LevelTooLarge,
+    RestockTooLarge,
     /// The reservation's status forbids it.
     Reservation(Status),
     /// A step names more units than the reservation has for it.

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::Stock;
 use super::buyers::{self, Buyer, Standing};
-use super::feed::{self, Changes};
+use super::commits::{self, Changes};
 use super::history::rows_where;
 use super::model::{LevelKey, Reservation};
 use crate::limits::BATCH_ROWS;
-use crate::store::batch::Record;
 use crate::store::mysql::{self, Session};
+use crate::store::record::Record;
 use crate::store::sql::{AnyOf, Json, List, NOW, sql};
 use crate::store::tasks::rest;
 use crate::value::{Id, Time};
@@ -40,7 +40,7 @@ async fn round(session: &mut Session, days: i64) -> Result<bool, mysql::Error> {
         sql!["SELECT at_ms < ", cutoff.clone(), " FROM ledger_commits ORDER BY serial LIMIT 1"];
     let [oldest] = session.run([oldest]).await?;
     let is_due = mysql::decode::<(bool,)>(&oldest)? == [(true,)];
-    feed::mark_end(session, if is_due { 1 } else { UNMARKED_COMMITS }).await?;
+    commits::mark_end(session, if is_due { 1 } else { UNMARKED_COMMITS }).await?;
     let receipts =
         session.prune(sql![" FROM stock_receipts WHERE created_at_ms < ", cutoff.clone()]).await?;
     if !is_due {
@@ -84,7 +84,7 @@ async fn prune_through(session: &mut Session, end: i64, cutoff: Time) -> Result<
     for (serial, changes) in mysql::decode::<(i64, Option<Json<Changes>>)>(&commits)? {
         serials.push(serial);
         if let Some(Json(changes)) = changes {
-            openings.extend(changes.0.iter().map(feed::Moved::row));
+            openings.extend(changes.0.iter().map(commits::Moved::row));
             ids.extend(changes.steps().filter(|step| step.status.is_final()).map(|step| step.id));
         }
     }

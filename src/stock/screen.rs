@@ -13,8 +13,9 @@ use super::model::{Level, LevelKey, Reservation};
 use super::request::{Cart, Outcome, Refusal};
 use super::winners::Winners;
 use super::{Job, rules, tables};
-use crate::store::batch::{Record, fail};
+use crate::store::batch::fail;
 use crate::store::mysql::{self, Session};
+use crate::store::record::Record;
 use crate::value::Time;
 
 /// A batch of this many is a crowd.

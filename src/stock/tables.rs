@@ -12,8 +12,8 @@ use super::books::Books;
 use super::model::{
     Figures, Level, LevelKey, Line, Movement, MovementKind, Progress, Reservation, Status,
 };
-use super::{buyers, feed, sale};
-use crate::store::batch::Record;
+use super::{buyers, commits, sale};
+use crate::store::record::Record;
 use crate::store::sql::{Json, List, Name, Pairs, Part, ROW_TIME, Sql, sql};
 use crate::value::{Id, Time, is_default};
 
@@ -260,6 +260,6 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 11] {
             List(receipts)
         ],
         // Last, so that the feed never waits for more than a commit.
-        feed::insert_commit(books, commit_id),
+        commits::insert(books, commit_id),
     ]
 }

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod keys;
 pub mod mysql;
+pub mod record;
 pub mod redis;
 pub mod sample;
 pub mod sql;

@@ -1,4 +1,4 @@
-//! Background work that stops in order: chores first, then the queues, once they are empty.
+//! Background work, and how it stops: chores at once, and queues once they are empty.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;

@@ -140,7 +140,7 @@ fn take_back(
         .clone()
         .any(|line| books.levels[&line.level].figures.on_hand + line.quantity > MAX_NUMBER)
     {
-        return Err(Refusal::LevelTooLarge);
+        return Err(Refusal::RestockTooLarge);
     }
     let kind = MovementKind::Returned;
     for line in restocked {

@@ -3,6 +3,7 @@
 mod error;
 mod pool;
 mod probe;
+mod schema;
 mod session;
 
 use std::sync::Arc;
@@ -10,14 +11,16 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, ensure};
 use parking_lot::RwLock;
 use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
-use sqlx::{ConnectOptions, Executor, FromRow, MySqlConnection};
+use sqlx::{ConnectOptions, FromRow, MySqlConnection};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 pub use self::error::{Cause, Error};
 use self::pool::{CONNECT_DEADLINE, Pool};
+pub use self::probe::IS_READ_ONLY;
 use self::probe::Settings;
-pub use self::probe::{Durability, IS_READ_ONLY};
+pub use self::schema::OldSchema;
+use self::schema::migrate;
 pub use self::session::Session;
 use super::sql::sql;
 use super::{Health, Unavailable};
@@ -46,8 +49,7 @@ pub struct MySql {
 }
 
 impl MySql {
-    /// Connects, and applies pending migrations.
-    pub async fn open(url: &str) -> anyhow::Result<Self> {
+    pub async fn open(url: &str, old_schema: OldSchema) -> anyhow::Result<Self> {
         ensure!(url.starts_with("mysql://"), "expected mysql://user:password@host:port/database");
         let options: MySqlConnectOptions = url.parse()?;
         ensure!(options.get_database().is_some(), "the URL names no database");
@@ -61,7 +63,7 @@ impl MySql {
             health: Health::new("mysql"),
             durability: Health::new("mysql_durability"),
         };
-        migrate(&mut mysql.first_contact().await?.0).await?;
+        migrate(&mut mysql.first_contact().await?.0, old_schema).await?;
         Ok(mysql)
     }
 
@@ -105,7 +107,7 @@ impl MySql {
     }
 
     /// A session for a request that isn't batched. These take turns at a part of the pool, so that
-    /// batches and flushes always find a connection.
+    /// they can't crowd out batches and flushes.
     pub async fn aside(&self) -> Result<(Session, SemaphorePermit<'_>), Unavailable> {
         let turn = timeout(QUEUE_WAIT, self.turns.acquire()).await;
         let turn = turn.ok().and_then(Result::ok).ok_or(Unavailable::Overloaded)?;
@@ -115,20 +117,4 @@ impl MySql {
     pub fn session(&self) -> Session {
         Session::new(self.clone())
     }
-}
-
-async fn migrate(connection: &mut MySqlConnection) -> anyhow::Result<()> {
-    let migrator = sqlx::migrate!();
-    // Asked first, so that an account that may not change the schema can start on a current one.
-    let applied = "SELECT checksum FROM _sqlx_migrations WHERE success ORDER BY version";
-    let applied: Result<Vec<Vec<u8>>, _> =
-        sqlx::query_scalar(applied).fetch_all(&mut *connection).await;
-    if applied.is_ok_and(|applied| migrator.iter().map(|m| &*m.checksum).eq(&applied)) {
-        return Ok(());
-    }
-    // Instances that start together take turns. MariaDB doesn't honour the wait that sqlx asks for.
-    connection
-        .execute("DO GET_LOCK(SHA2(CONCAT('stockade migrations ', DATABASE()), 256), 3600)")
-        .await?;
-    migrator.run(connection).await.map_err(|error| anyhow!("can't migrate the database: {error}"))
 }

@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::pool::CONNECT_DEADLINE;
 use super::{Error, MySql};
+use crate::config::Durability;
 use crate::store::tasks::Tasks;
 
 const PROBE_EVERY: Duration = Duration::from_millis(250);
@@ -16,15 +17,6 @@ const PROBE_DEADLINE: Duration = Duration::from_millis(1_500);
 /// Asked outright, since a demoted primary answers reads as if nothing had happened, and lets a
 /// privileged account write. The settings are numbers on some servers and words on others.
 pub const IS_READ_ONLY: &str = "(CONCAT(@@read_only, @@innodb_read_only) NOT REGEXP '^(0|OFF)+$')";
-
-/// A setting without which a commit may not be on disk when it is acknowledged.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum, strum::Display)]
-#[value(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Durability {
-    InnodbFlushLogAtTrxCommit,
-    SyncBinlog,
-}
 
 pub struct Settings {
     flush_log: i64,

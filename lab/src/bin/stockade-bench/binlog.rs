@@ -73,6 +73,15 @@ pub async fn bulk(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
         (server.resident_mb().await? - before).max(0.0),
         Target::None,
     );
+
+    rig.seed("CREATE TABLE lab_flood (n INT PRIMARY KEY, padding BLOB)").await?;
+    let rows = "SELECT n, REPEAT('x', 1000) FROM";
+    let flood = format!("INSERT INTO lab_flood {rows} ({}) AS m WHERE n <= 200000", rig.million());
+    sqlx::query(sqlx::AssertSqlSafe(flood)).execute(&rig.mysql).await?;
+    read(&server, "p-99999").await?;
+    let one = "UPDATE products SET name = ? WHERE id = 'p-99999'";
+    let behind = update(rig, &server, one, "p-99999").await?;
+    report.value("A change behind 200 MB of another table's rows", " ms", behind, AtMost(2000.0));
     server.stop().await
 }
 

@@ -13,8 +13,8 @@ use super::rig::Contender::Stockade;
 use super::rig::{Rig, quantile};
 use super::stock::UNITS;
 
-/// Of the smallest shop, which the largest cart and batch need.
-const FEWEST_SKUS: u32 = 2_000;
+/// Of the smallest shop. Its largest carts and batches have no more lines than this.
+const FEWEST_SKUS: u32 = 100;
 
 /// A SKU, a product, an item and a counter, each named `p-<n>`, for each `n` after the range's start.
 pub async fn catalogue(rig: &Rig<'_>, range: Range<u32>, units: u64) -> Result<()> {
@@ -53,7 +53,7 @@ async fn past_orders(rig: &Rig<'_>, range: Range<u32>) -> Result<()> {
 fn calls(skus: u32, id: u64) -> Vec<(&'static str, &'static str, String, Value)> {
     let any = || format!("p-{}", rand::random_range(1..=skus));
     let distinct = |count: u32| {
-        rand::seq::index::sample(&mut rand::rng(), skus as usize, count as usize)
+        rand::seq::index::sample(&mut rand::rng(), skus as usize, count.min(skus) as usize)
             .into_iter()
             .map(|n| format!("p-{}", n + 1))
     };
@@ -122,7 +122,7 @@ fn calls(skus: u32, id: u64) -> Vec<(&'static str, &'static str, String, Value)>
         get("100 levels", format!("/v1/stock?{}", query("sku"))),
         get("A SKU's locations", format!("/v1/stock/{}/locations", any())),
         get("First page of history", "/v1/stock/p-1/movements".into()),
-        get("Last page of history", "/v1/stock/p-1/movements?cursor=101".into()),
+        get("Last page of history", "/v1/stock/p-1/movements?cursor=313031".into()),
         get("A page of events", "/v1/events".into()),
         ("Like", "PUT", format!("/v1/likes/{}/users/{id}", any()), json!({})),
         get("100 like counts", format!("/v1/likes?user=regular&{}", query("item"))),
@@ -186,7 +186,7 @@ pub async fn routes(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
         times.push(time_calls(rig, skus).await?);
     }
     for (n, (name, ..)) in calls(FEWEST_SKUS, 0).into_iter().enumerate() {
-        let tenth = format!("At 2,000 SKUs: {:.1} ms. At a tenth", times[0][n]);
+        let tenth = format!("At {FEWEST_SKUS} SKUs: {:.1} ms. At a tenth", times[0][n]);
         report.ratio(name, " ms", times[2][n], (&tenth, times[1][n]), AtMost(2.0));
     }
     report.value(
