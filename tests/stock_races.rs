@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use std::cell::Cell;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -49,17 +51,35 @@ async fn nor_do_they_starve_each_other_when_commits_are_slow() {
     trade_in_opposite_orders(&shop, &apis).await;
 }
 
+/// Sales of one SKU go on for as long as any cart of both is left.
 async fn trade_in_opposite_orders(shop: &Shop, apis: &[Instance; 2]) {
-    tokio::join!(apis[0].stock("a", 5000), apis[1].stock("b", 5000));
-    let carts = [&[("a", 1), ("b", 1)][..], &[("b", 1), ("a", 1)], &[("a", 1)], &[("b", 1)]];
-    crowd(64, |n| async move {
-        for _ in 0..20 {
-            let id = apis[n % 2].cart(carts[n / 2 % 4]).await.is(201)["id"].take();
-            apis[(n + 1) % 2].step(id.as_str().unwrap(), "confirm").await.is(200);
+    const UNITS: i64 = 1_000_000;
+    tokio::join!(apis[0].stock("a", UNITS), apis[1].stock("b", UNITS));
+    let buy = async |n: usize, cart: &[(&str, i64)]| {
+        let id = apis[n % 2].cart(cart).await.is(201)["id"].take();
+        apis[(n + 1) % 2].step(id.as_str().unwrap(), "confirm").await.is(200);
+    };
+    let carts_left = Cell::new(32 * 10);
+    let carts = crowd(32, async |n| {
+        for _ in 0..10 {
+            buy(n, [&[("a", 1), ("b", 1)], &[("b", 1), ("a", 1)]][n / 2 % 2]).await;
+            carts_left.set(carts_left.get() - 1);
         }
-    })
-    .await;
-    assert_eq!([apis[0].level("a").await, apis[0].level("b").await], [[5000, 0, 960, 4040]; 2]);
+    });
+    let singles = crowd(32, async |n| {
+        let mut bought = 0;
+        while carts_left.get() > 0 {
+            buy(n, &[(["a", "b"][n / 16], 1)]).await;
+            bought += 1;
+        }
+        bought
+    });
+    let (_, singles) = tokio::join!(carts, singles);
+    for (sku, singles) in ["a", "b"].into_iter().zip(singles.chunks(16)) {
+        let sold = 320 + singles.iter().sum::<i64>();
+        assert_eq!(apis[0].level(sku).await, [UNITS, 0, sold, UNITS - sold]);
+    }
+    eprintln!("SINGLES {}", singles.iter().sum::<i64>());
     shop.audit().await;
 }
 

@@ -106,7 +106,8 @@ async fn read(
     let counters = &state.service.counters;
     let mut stored = match query.one::<String>("include")?.as_deref() {
         None => Vec::new(),
-        Some("stored") => counters.stored(&counts).await?,
+        // Boxed, since it is rare, and larger than all the rest of the future.
+        Some("stored") => Box::pin(counters.stored(&counts)).await?,
         Some(_) => return Err(Problem::invalid("include", "must be `stored`")),
     }
     .into_iter();

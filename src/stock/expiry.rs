@@ -22,7 +22,7 @@ use crate::value::{Id, Time};
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
 const PAGE_ROWS: i64 = 64;
 /// Expiries that may be queued at once, ahead of sales.
-const IN_FLIGHT: usize = 5_000;
+const IN_FLIGHT: usize = 1_000;
 
 pub async fn run(stock: Stock) {
     let session = stock.stores.mysql.session();
