@@ -1,8 +1,7 @@
 //! Crowds, on two instances at once.
 
-use std::time::Duration;
-
 use std::cell::Cell;
+use std::time::Duration;
 
 use crate::support::*;
 
@@ -79,7 +78,6 @@ async fn trade_in_opposite_orders(shop: &Shop, apis: &[Instance; 2]) {
         let sold = 320 + singles.iter().sum::<i64>();
         assert_eq!(apis[0].level(sku).await, [UNITS, 0, sold, UNITS - sold]);
     }
-    eprintln!("SINGLES {}", singles.iter().sum::<i64>());
     shop.audit().await;
 }
 
