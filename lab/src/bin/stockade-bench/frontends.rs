@@ -18,7 +18,7 @@ use super::rig::{Load, Rig};
 use super::server::TOKEN_SECRET;
 use super::stock::{self, STEPS, UNITS};
 
-/// More than any run can use, so that nearly every hold is by a shopper who is new.
+/// More than any run can use, so that no shopper comes twice in it.
 const SHOPPERS_A_SECOND: u32 = 30_000;
 
 fn tokens(count: u32) -> Result<NamedTempFile> {
@@ -41,21 +41,22 @@ pub async fn shoppers(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
         .put_all([("/v1/stock/limited/rules".into(), r#"{"limit_per_user":2}"#.into())].into_iter())
         .await?;
     let holds = |work| Load { books: STEPS.map(Some), ..Load::of(work) };
-    let [plain, limited] = rig
+    let seconds = rig.options.seconds;
+    rig.run(&server, holds("hold hot"), 1).await.context("warming up")?;
+    let [plain, new, returning] = rig
         .medians(async || {
-            let tokens = tokens(SHOPPERS_A_SECOND * rig.options.seconds)?;
+            let tokens = tokens(SHOPPERS_A_SECOND * seconds)?;
             let shoppers = Load {
                 tokens: tokens.path().to_str().context("odd path")?,
                 ..holds("shopper limited")
             };
-            Ok([
-                rig.measure(&server, holds("hold hot")).await?.rate(),
-                rig.measure(&server, shoppers).await?.rate(),
-            ])
+            let rate = async |load| anyhow::Ok(rig.run(&server, load, seconds).await?.rate());
+            Ok([rate(holds("hold hot")).await?, rate(shoppers).await?, rate(shoppers).await?])
         })
         .await?;
-    let work = "Holds by shoppers with tokens, under a limit for each";
-    report.ratio(work, "/s", limited, ("Plain holds", plain), AtLeast(0.6));
+    let work = "Holds by new shoppers with tokens, under a limit for each";
+    report.ratio(work, "/s", new, ("Plain holds", plain), AtLeast(0.6));
+    report.ratio("... and their second", "/s", returning, ("Plain holds", plain), Target::None);
     server.stop().await
 }
 

@@ -33,10 +33,10 @@ pub struct Options {
     /// Run only the benchmarks whose names contain one of these
     names: Vec<String>,
     /// The length of each run
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 2)]
     seconds: u32,
     /// Runs of each contender; their median is reported
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// The MySQL server, without a database. Its `stockade_bench` database is dropped
     #[arg(long)]
