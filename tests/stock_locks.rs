@@ -72,6 +72,30 @@ async fn a_locked_row_delays_only_the_requests_that_name_it() {
     shop.audit().await;
 }
 
+/// Were each level waited for in turn, the free hold would come up after a minute.
+#[tokio::test]
+async fn overdue_holds_on_many_locked_levels_keep_no_other_from_expiring() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("free", 1).await;
+    let locked = |n| format!("locked-{n}");
+    for part in 0..3 {
+        let items = (0..1_000).map(|n| json!({"sku": locked(part * 1_000 + n), "on_hand": 1}));
+        api.post("/v1/batches/stock", json!({"items": Vec::from_iter(items)})).await.is(200);
+    }
+    crowd(50, async |buyer| {
+        for n in (buyer..3_000).step_by(50) {
+            api.hold(&locked(n), &locked(n), 1, 4).await.is(201);
+        }
+    })
+    .await;
+    api.hold("due", "free", 1, 4).await.is(201);
+
+    let lock = "BEGIN; SELECT 1 FROM stock_levels WHERE sku > 'locked' FOR UPDATE";
+    let _admin = shop.sql(lock).await;
+    eventually(async || api.level("free").await[1] == 0).await;
+}
+
 #[tokio::test]
 async fn a_lock_that_stays_ends_in_503_and_takes_nothing() {
     let shop = Shop::new().await;

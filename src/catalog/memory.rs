@@ -27,7 +27,7 @@ impl Weighter<Id, Entry> for ByBytes {
     fn weight(&self, id: &Id, entry: &Entry) -> u64 {
         // With the allocator's rounding and the cache's own records, so the bound is of real memory.
         let json = entry.document.as_ref().map_or(0, |document| document.json.len());
-        (json + json / 2 + id.as_str().len() + 512) as u64
+        (json + json / 2 + id.as_str().len() + 768) as u64
     }
 }
 

@@ -26,7 +26,7 @@ const WAITING_CONNECTIONS: usize = 4;
 pub struct Settler {
     pub catalog: Catalog,
     mysql: MySql,
-    /// Apart, so that a first try never queues behind rows that stay locked.
+    /// Apart, so that a first try doesn't queue behind the retries of rows that stay locked.
     first_turns: Arc<Semaphore>,
     later_turns: Arc<Semaphore>,
 }

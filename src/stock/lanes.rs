@@ -158,20 +158,11 @@ impl Lanes {
     }
 
     fn enqueue(&self, state: &mut State, lane: Lane, job: Job) {
-        let (room, pointless) = match &lane {
-            // Long locks may not use up the room of brief ones. An expiry is tried again by the
-            // next sweep, and only gets in the way if it waits behind one, or behind another sweep.
-            Lane::Stuck(row) => (
-                WAITING_ROWS / 2,
-                matches!(job.request, Request::Step { step: Step::Touch, .. })
-                    && (matches!(row, Row::Reservation(_))
-                        || state
-                            .waiting
-                            .get(&lane)
-                            .is_some_and(|queue| queue.last_turn == Turn::TimedOut)),
-            ),
-            _ => (WAITING_ROWS, false),
-        };
+        let is_stuck = matches!(lane, Lane::Stuck(_));
+        // Long locks may not use up the room of brief ones.
+        let room = if is_stuck { WAITING_ROWS / 2 } else { WAITING_ROWS };
+        // The next sweep tries an expiry again. Waiting, it would keep those of free levels back.
+        let pointless = is_stuck && matches!(job.request, Request::Step { step: Step::Touch, .. });
         if pointless || state.waiting_rows + job.rows() > room {
             return job.answer(Err(Unavailable::Locked));
         }

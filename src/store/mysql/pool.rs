@@ -5,6 +5,7 @@ use std::time::Duration;
 use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions};
 use sqlx::pool::PoolConnection;
 use sqlx::{Executor, MySqlPool};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::Error;
@@ -25,6 +26,8 @@ const SESSION_SETTINGS: &str = "\
 #[derive(Clone)]
 pub struct Pool {
     connections: MySqlPool,
+    /// A connection works only while the runtime that opened it does, and an HTTP worker's ends early.
+    runtime: Handle,
     /// Its server has hung, gone or been demoted. Calls in flight end, and no connection is used again.
     pub retired: CancellationToken,
 }
@@ -42,11 +45,12 @@ impl Pool {
                 })
             })
             .connect_lazy_with(options);
-        Self { connections, retired: CancellationToken::new() }
+        Self { connections, runtime: Handle::current(), retired: CancellationToken::new() }
     }
 
     pub async fn acquire(&self) -> Result<PoolConnection<sqlx::MySql>, Error> {
-        let acquired = self.retired.run_until_cancelled(self.connections.acquire()).await;
+        let acquired = self.runtime.spawn(self.connections.acquire());
+        let acquired = self.retired.run_until_cancelled(acquired).await.and_then(Result::ok);
         acquired.ok_or(Error::Down)?.map_err(|error| match error {
             // A server that doesn't answer has its pool retired before this.
             sqlx::Error::PoolTimedOut if self.connections.size() == CONNECTIONS => Error::Busy,

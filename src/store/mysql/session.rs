@@ -185,8 +185,7 @@ impl Session {
             none => {
                 let pool = self.mysql.pool();
                 self.retired = pool.retired.clone();
-                // Boxed, or every future that may use MySQL would be kilobytes larger.
-                none.insert(Box::pin(pool.acquire()).await?)
+                none.insert(pool.acquire().await?)
             }
         };
         let mut opening = std::mem::take(&mut self.opening);
