@@ -76,23 +76,22 @@ async fn a_locked_row_delays_only_the_requests_that_name_it() {
 #[tokio::test]
 async fn overdue_holds_on_many_locked_levels_keep_no_other_from_expiring() {
     let shop = Shop::new().await;
+    assert!(shop.command(&["migrate"]).status().await.unwrap().success());
+    let _admin = shop
+        .sql(
+            r#"INSERT INTO stock_levels (sku, on_hand, held, booked_on_hand)
+               WITH RECURSIVE k(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM k WHERE n < 119)
+               SELECT CONCAT('locked-', a.n, '-', b.n), 1, 1, 1 FROM k AS a, k AS b;
+               INSERT INTO reservations
+               SELECT sku, 'held', CONCAT('[[["', sku, '","default",1]],0,0,{"until":1}]') FROM stock_levels;
+               INSERT INTO hold_deadlines SELECT 1, RIGHT(sku, 16), CONCAT('["', sku, '"]') FROM stock_levels;
+               SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
+               BEGIN; SELECT 1 FROM stock_levels FOR UPDATE"#,
+        )
+        .await;
     let api = shop.start().await;
     api.stock("free", 1).await;
-    let locked = |n| format!("locked-{n}");
-    for part in 0..3 {
-        let items = (0..1_000).map(|n| json!({"sku": locked(part * 1_000 + n), "on_hand": 1}));
-        api.post("/v1/batches/stock", json!({"items": Vec::from_iter(items)})).await.is(200);
-    }
-    crowd(50, async |buyer| {
-        for n in (buyer..3_000).step_by(50) {
-            api.hold(&locked(n), &locked(n), 1, 4).await.is(201);
-        }
-    })
-    .await;
-    api.hold("due", "free", 1, 4).await.is(201);
-
-    let lock = "BEGIN; SELECT 1 FROM stock_levels WHERE sku > 'locked' FOR UPDATE";
-    let _admin = shop.sql(lock).await;
+    api.hold("due", "free", 1, 1).await.is(201);
     eventually(async || api.level("free").await[1] == 0).await;
 }
 
