@@ -56,7 +56,8 @@ pub fn parse(url: &str, keys: &Keys) -> anyhow::Result<Deployment> {
             login: login.clone().set_redis_settings(sentinel_account(&mut options)).into(),
         },
         "cluster" if login.redis_settings().db() == 0 => {
-            let slot = |tag: &str| crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % SLOTS;
+            let crc = crc::Crc::<u16>::new(&crc::CRC_16_XMODEM);
+            let slot = |tag: &str| crc.checksum(tag.as_bytes()) % SLOTS;
             Topology::Cluster {
                 slots: std::array::from_fn(|shard| slot(keys.hash_tag(Shard(shard)))),
             }
