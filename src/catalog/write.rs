@@ -30,8 +30,9 @@ pub struct Draft {
     skus: Option<Vec<Id>>,
     /// Any JSON object, nested up to 20 deep.
     attributes: Option<Map<String, Value>>,
+    /// Needed in a batch. Elsewhere the path names the product, and this is ignored.
     #[serde(default, rename = "id")]
-    #[schema(ignore, value_type = Object)]
+    #[schema(value_type = Id)]
     _id: IgnoredAny,
     #[serde(default, rename = "version")]
     #[schema(ignore, value_type = Object)]
