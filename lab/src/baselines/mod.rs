@@ -2,6 +2,7 @@
 //! metrics, which is in their favour.
 
 mod counters;
+mod floor;
 pub mod products;
 mod stock;
 
@@ -13,6 +14,7 @@ use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, IntoConnectionInfo};
 use sqlx::MySqlPool;
 use sqlx::mysql::MySqlPoolOptions;
+use tokio::sync::mpsc;
 
 /// As many as Stockade has.
 const CONNECTIONS: u32 = 32;
@@ -26,6 +28,7 @@ pub const SCHEMA: &str = "
         id VARBINARY(128) PRIMARY KEY,
         sku VARBINARY(128) NOT NULL, quantity BIGINT NOT NULL, status VARCHAR(16) NOT NULL
     );
+    CREATE TABLE lab_keys (id VARBINARY(128) PRIMARY KEY);
     CREATE TABLE lab_products (id VARBINARY(128) PRIMARY KEY, body BLOB NOT NULL);
     CREATE TABLE lab_likes (item VARBINARY(128), user VARBINARY(128), PRIMARY KEY (item, user));
     CREATE TABLE lab_like_counts (item VARBINARY(128) PRIMARY KEY, count BIGINT NOT NULL)";
@@ -37,6 +40,8 @@ pub enum Recipe {
     Pooled,
     /// One multiplexed Redis connection; a write is answered before MySQL has it
     Multiplexed,
+    /// No Redis and no checks; only a sale's key is stored, in a shared transaction
+    Floor,
     /// JSON in and out, and no store
     Empty,
 }
@@ -57,6 +62,7 @@ struct Stores {
     mysql: MySqlPool,
     pool: Pool,
     multiplexed: RwLock<MultiplexedConnection>,
+    sales: mpsc::UnboundedSender<floor::Sale>,
 }
 
 type Shared = web::Data<Stores>;
@@ -89,11 +95,13 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         .max_size(CONNECTIONS as usize)
         .build()?;
     let mysql = MySqlPoolOptions::new().max_connections(CONNECTIONS).test_before_acquire(false);
+    let (sales, queue) = mpsc::unbounded_channel();
     let stores = web::Data::new(Stores {
         recipe: options.recipe,
         mysql: mysql.connect(&options.database_url).await?,
         multiplexed: deadpool_redis::Connection::take(pool.get().await?).into(),
         pool,
+        sales,
     });
 
     let drain = stores.clone();
@@ -109,5 +117,6 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     tokio::select! {
         stopped = server.run() => Ok(stopped?),
         never = stock::keep_draining(&drain), if options.recipe == Recipe::Multiplexed => never,
+        failed = floor::store(&drain.mysql, queue), if options.recipe == Recipe::Floor => failed,
     }
 }

@@ -9,7 +9,9 @@ use redis::streams::{StreamId, StreamReadOptions, StreamReadReply};
 use redis::{AsyncCommands, Script};
 use serde::{Deserialize, Serialize};
 use sqlx::{QueryBuilder, query, query_as, query_scalar};
+use tokio::sync::oneshot;
 
+use super::floor::Sale;
 use super::{Recipe, Reply, Shared};
 
 static DEDUCT: LazyLock<Script> =
@@ -79,7 +81,13 @@ async fn sell(
     let sold_out =
         || Ok(HttpResponse::Conflict().json(BTreeMap::from([("code", "insufficient_stock")])));
 
-    if stores.recipe != Recipe::Empty {
+    if stores.recipe == Recipe::Floor {
+        let (committed, commit) = oneshot::channel();
+        let (key, sku, quantity) = (id.into(), line.sku.clone(), line.quantity);
+        stores.sales.send(Sale { key, sku, quantity, committed })?;
+        commit.await?;
+    }
+    if matches!(stores.recipe, Recipe::Pooled | Recipe::Multiplexed) {
         let mut script = DEDUCT.key(format!("lab:stock:{}", line.sku));
         script.arg(line.quantity);
         if stores.recipe == Recipe::Multiplexed {

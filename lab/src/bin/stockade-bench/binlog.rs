@@ -64,8 +64,8 @@ pub async fn bulk(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     let before = server.resident_mb().await?;
     let delay = update(rig, &server, "UPDATE products SET name = ?", "p-99999").await?;
     report.value("One UPDATE of 200,000 products, to fresh reads", " ms", delay, AtMost(2000.0));
-    let next = update(rig, &server, "UPDATE products SET name = ? WHERE id = 'p-99999'", "p-99999")
-        .await?;
+    let one = "UPDATE products SET name = ? WHERE id = 'p-99999'";
+    let next = update(rig, &server, one, "p-99999").await?;
     report.value("... a change right behind it", " ms", next, Target::None);
     report.value(
         "... growth in resident memory",
@@ -79,7 +79,6 @@ pub async fn bulk(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     let flood = format!("INSERT INTO lab_flood {rows} ({}) AS m WHERE n <= 200000", rig.million());
     sqlx::query(sqlx::AssertSqlSafe(flood)).execute(&rig.mysql).await?;
     read(&server, "p-99999").await?;
-    let one = "UPDATE products SET name = ? WHERE id = 'p-99999'";
     let behind = update(rig, &server, one, "p-99999").await?;
     report.value("A change behind 200 MB of another table's rows", " ms", behind, AtMost(2000.0));
     server.stop().await

@@ -21,6 +21,7 @@ pub enum Contender {
 
 pub const POOLED: Contender = Contender::Baseline(Recipe::Pooled);
 pub const MULTIPLEXED: Contender = Contender::Baseline(Recipe::Multiplexed);
+pub const FLOOR: Contender = Contender::Baseline(Recipe::Floor);
 pub const EMPTY: Contender = Contender::Baseline(Recipe::Empty);
 
 #[derive(Clone, Copy)]

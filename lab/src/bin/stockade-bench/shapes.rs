@@ -9,10 +9,10 @@ use stockade_lab::harness::{Proxy, free_port};
 use super::report::Report;
 use super::report::Target::{self, AtLeast};
 use super::rig::Contender::Stockade;
-use super::rig::{Load, POOLED, Rig, Run};
+use super::rig::{FLOOR, Load, POOLED, Rig, Run};
 use super::scale;
 use super::server::Server;
-use super::stock::{self, SOLD, TRANSACTION, UNITS};
+use super::stock::{self, KEYS_ONLY, SOLD, TRANSACTION, UNITS};
 
 fn sales(connections: u32) -> Load<'static> {
     Load { connections, books: SOLD.map(Some), ..Load::of("deduct hot") }
@@ -20,14 +20,10 @@ fn sales(connections: u32) -> Load<'static> {
 
 pub async fn connections(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     stock::hot(rig).await?;
-    let [ours, pooled] = rig.compare(sales(1024), [Stockade, POOLED]).await?;
-    report.ratio(
-        "Deductions at 1,024 connections",
-        "/s",
-        ours.rate,
-        (TRANSACTION, pooled.rate),
-        AtLeast(40.0),
-    );
+    let [ours, pooled, floor] = rig.compare(sales(1024), [Stockade, POOLED, FLOOR]).await?;
+    let work = "Deductions at 1,024 connections";
+    report.ratio(work, "/s", ours.rate, (TRANSACTION, pooled.rate), AtLeast(40.0));
+    report.ratio(work, "/s", ours.rate, (KEYS_ONLY, floor.rate), Target::None);
 
     let server = rig.start(Stockade).await?;
     let rate = async |connections| {

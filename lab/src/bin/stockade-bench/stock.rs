@@ -5,10 +5,11 @@ use anyhow::{Result, ensure};
 use super::report::Report;
 use super::report::Target::{self, Aim, AtLeast, AtMost};
 use super::rig::Contender::Stockade;
-use super::rig::{EMPTY, Load, MULTIPLEXED, POOLED, Rig};
+use super::rig::{EMPTY, FLOOR, Load, MULTIPLEXED, POOLED, Rig};
 
 pub const UNITS: u64 = 1_000_000_000;
 pub const TRANSACTION: &str = "Lua, then a transaction";
+pub const KEYS_ONLY: &str = "Only the keys stored, in batches";
 
 pub const SOLD: [&str; 2] = [
     "SELECT SUM(1000000000 - on_hand) FROM stock_levels",
@@ -39,8 +40,8 @@ pub async fn hot(rig: &Rig<'_>) -> Result<()> {
 pub async fn deductions(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     hot(rig).await?;
     let load = Load { books: SOLD.map(Some), ..Load::of("deduct hot") };
-    let [ours, pooled, stream, empty] =
-        rig.compare(load, [Stockade, POOLED, MULTIPLEXED, EMPTY]).await?;
+    let [ours, pooled, stream, floor, empty] =
+        rig.compare(load, [Stockade, POOLED, MULTIPLEXED, FLOOR, EMPTY]).await?;
     let work = "Deductions, one hot SKU";
     report.ratio(work, "/s", ours.rate, (TRANSACTION, pooled.rate), AtLeast(25.0));
     report.ratio(work, "/s", ours.rate, (TRANSACTION, pooled.rate), AtLeast(30.0));
@@ -51,6 +52,7 @@ pub async fn deductions(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
         ("Lua and a stream, answering before MySQL", stream.rate),
         Aim(1.0),
     );
+    report.ratio(work, "/s", ours.rate, (KEYS_ONLY, floor.rate), Target::None);
     report.ratio(work, "/s", ours.rate, ("Empty handler", empty.rate), Target::None);
     report.ratio("... p99", " ms", ours.p99_ms, (TRANSACTION, pooled.p99_ms), AtMost(0.1));
     Ok(())
