@@ -5,7 +5,8 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `cli`, `server`, `api` | Commands and HTTP. Nothing else knows actix |
-//! | `service`, `audit`, `live`, `cdc` | What spans the kinds of data; row changes in, invalidations out |
+//! | `service` | All of the below, opened and started together |
+//! | `audit`, `live`, `cdc` | What spans the kinds of data; row changes in, invalidations out |
 //! | `stock`, `counters`, `catalog` | The three kinds of data. They don't import each other |
 //! | `store` | Connections, Redis keys, SQL text, batching. No business rule |
 //! | `config`, `limits`, `value`, `findings` | Settings, and the values that all the above share |

@@ -1,12 +1,11 @@
 //! The whole service without its HTTP front: what `serve` and the other commands run on.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use secrecy::ExposeSecret;
 
-use crate::audit;
+use crate::audit::Auditor;
 use crate::catalog::Catalog;
 use crate::cdc::intake::Intake;
 use crate::cdc::{Binlog, Settler, Source};
@@ -31,7 +30,7 @@ pub struct Service {
     pub live: Live,
     pub cdc: Intake,
     pub binlog: Option<Binlog>,
-    pub audit_turn: Arc<tokio::sync::Mutex<()>>,
+    pub auditor: Auditor,
 }
 
 impl Service {
@@ -58,6 +57,7 @@ impl Service {
             (Stock::open(&stores), Counters::open(&stores, config.counter_backlog.get()));
         let settler = Settler::new(catalog.clone(), stores.mysql.clone());
         Ok(Self {
+            auditor: Auditor::new(&stock, &counters, &catalog),
             live: Live::new(&stock, &counters),
             binlog: source.map(|source| Binlog::new(source, &stores, settler.clone())),
             cdc: Intake(settler),
@@ -65,7 +65,6 @@ impl Service {
             stock,
             counters,
             stores,
-            audit_turn: Arc::default(),
         })
     }
 
@@ -76,7 +75,7 @@ impl Service {
         self.counters.start_chores();
         if config.audit_seconds > 0 {
             let pause = Duration::from_secs(config.audit_seconds.into());
-            self.stores.tasks.chore(audit::keep_auditing(self.clone(), pause));
+            self.stores.tasks.chore(self.auditor.clone().keep_auditing(pause));
         }
         self.catalog.start_chores();
         self.binlog.iter().for_each(Binlog::start_chores);

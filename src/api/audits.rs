@@ -42,5 +42,5 @@ async fn audit(_: Key, state: Shared, mut input: Input) -> Reply {
     input.query(&[])?;
     let Audit { sample, repair } = input.json().await?;
     let scope = Scope { sample: sample.map(Whole::get), repair };
-    Ok(output::ok(&crate::audit::run(&state.service, scope, ProgressBar::hidden()).await?))
+    Ok(output::ok(&state.service.auditor.run(scope, ProgressBar::hidden()).await?))
 }

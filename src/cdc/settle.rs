@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use super::Change;
 use crate::catalog::{Catalog, in_order_after};
 use crate::store::mysql::{self, Cause, MySql};
+use crate::store::pauses;
 use crate::store::sql::{List, Sql, sql};
 use crate::value::Id;
 
@@ -51,7 +52,7 @@ impl Settler {
     /// Tries until the change can be seen, taking turns at a few connections.
     pub async fn wait(&self, change: &Change) -> anyhow::Result<()> {
         let (mut after, mut unlocked_rows) = (Id::trusted(""), change.any_row);
-        let mut pause = PATIENCE;
+        let mut pauses = pauses(PATIENCE, LONGEST_PAUSE);
         loop {
             let turn = self.later_turns.acquire().await;
             while unlocked_rows && let Some(last) = self.lock_page(&mut after).await? {
@@ -64,9 +65,8 @@ impl Settler {
                 return Ok(());
             }
             // One long lock must not keep emptying the whole cache.
-            if change.everything {
+            if let Some(pause) = pauses.next().filter(|_| change.everything) {
                 tokio::time::sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
             }
         }
     }

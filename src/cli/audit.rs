@@ -26,7 +26,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let scope = Scope { sample: options.sample.map(Whole::get), repair: options.repair };
     let progress = progress_bar(0, "checked")?;
     let report = with_service(&options.stores, async |service| {
-        Ok(crate::audit::run(service, scope, progress).await?)
+        Ok(service.auditor.run(scope, progress).await?)
     })
     .await?;
     println!("{}", serde_json::to_string_pretty(&report)?);

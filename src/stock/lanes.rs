@@ -176,8 +176,7 @@ impl Lanes {
 
     async fn work(self, lane: Lane) {
         let mut ledger = Ledger::new(&self.stores, lane.clone());
-        let mut last_turn = Turn::NotYet;
-        while let Some(jobs) = self.take(&lane) {
+        while let Some((jobs, last_turn)) = self.take(&lane) {
             let rows: usize = jobs.iter().map(Job::rows).sum();
             let blocked = match &lane {
                 Lane::Stuck(row) => {
@@ -187,8 +186,8 @@ impl Lanes {
                     ledger.session.release();
                     let by_row = |why: &Blocked| matches!(why, Blocked::By(by) if by == row);
                     let timed_out = blocked.iter().any(|(_, why)| by_row(why));
-                    last_turn = if timed_out { Turn::TimedOut } else { Turn::GotLock };
-                    self.state.lock().note_turn(&lane, last_turn);
+                    let turn = if timed_out { Turn::TimedOut } else { Turn::GotLock };
+                    self.state.lock().note_turn(&lane, turn);
                     blocked
                 }
                 Lane::Contended => {
@@ -204,14 +203,15 @@ impl Lanes {
         }
     }
 
-    /// The lane's next batch. Closes the lane when there is none.
-    fn take(&self, lane: &Lane) -> Option<Vec<Job>> {
+    /// The lane's next batch, and how its last turn ended. Closes the lane when there is none.
+    fn take(&self, lane: &Lane) -> Option<(Vec<Job>, Turn)> {
         let mut state = self.state.lock();
         let queue = state.waiting.get_mut(lane)?;
         let jobs = take_batch(from_fn(|| queue.jobs.pop_front()));
         if jobs.is_empty() {
             state.waiting.remove(lane);
+            return None;
         }
-        Some(jobs).filter(|jobs| !jobs.is_empty())
+        Some((jobs, queue.last_turn))
     }
 }

@@ -11,6 +11,9 @@ pub mod tasks;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
 
 use self::{keys::Keys, mysql::MySql, redis::Redis, tasks::Tasks};
 
@@ -70,7 +73,13 @@ impl Health {
     }
 }
 
+/// Pauses between looks at something that is busy, each half as long again as the last.
+pub fn pauses(first: Duration, longest: Duration) -> impl backon::Backoff {
+    let growing = ExponentialBuilder::new().with_min_delay(first).with_factor(1.5);
+    growing.with_max_delay(longest).without_max_times().build()
+}
+
 /// The one retry policy for a call to a store: again after 50, 100 and 150 ms.
 pub fn retries() -> impl backon::Backoff {
-    [50, 100, 150].into_iter().map(std::time::Duration::from_millis)
+    [50, 100, 150].into_iter().map(Duration::from_millis)
 }
