@@ -55,7 +55,7 @@ async fn the_feed_tells_every_change_and_resumes_from_any_event() {
     api.step("never-made", "release").await.is(200);
     assert_eq!(told(&api.events(&mut now, 1).await), ["never-made released"]);
     assert_eq!(api.get("/v1/events?cursor=yesterday").await.is(422)["field"], "cursor");
-    api.get("/v1/events?cursor=99999-0").await.problem(410, "cursor_gone");
+    api.get("/v1/events?cursor=99999-0-0").await.problem(410, "cursor_gone");
 }
 
 #[tokio::test]
@@ -104,6 +104,32 @@ async fn serials_that_were_never_committed_are_barred_and_passed() {
     api.deduct("a", 1).key("after").await.is(201);
     assert_eq!(told(&api.events(&mut cursor, 10).await), ["a fulfilled", "after fulfilled"]);
     assert!(straggler.execute(insert).await.unwrap_err().to_string().contains("Duplicate"));
+}
+
+#[tokio::test]
+async fn a_reader_is_told_when_mysql_has_lost_what_it_read() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("a", 5).await;
+    api.deduct("a", 1).key("lost").await.is(201);
+    let events = api.events(&mut String::new(), 10).await;
+    assert_eq!(told(&events), ["a set", "a fulfilled", "lost fulfilled"]);
+
+    // As after a restore, the next commits take the serial of the lost one, and go past it.
+    shop.sql(
+        "DELETE FROM ledger_commits ORDER BY serial DESC LIMIT 1; \
+         ALTER TABLE ledger_commits AUTO_INCREMENT = 1",
+    )
+    .await;
+    api.deduct("a", 1).key("next").await.is(201);
+    api.stock("b", 5).await;
+
+    let cursor = |n: usize| events[n]["cursor"].as_str().unwrap().to_owned();
+    for lost in [cursor(1), cursor(2)] {
+        api.get(&format!("/v1/events?cursor={lost}")).await.problem(410, "cursor_gone");
+    }
+    let rest = api.events(&mut cursor(0), 10).await;
+    assert_eq!(told(&rest), ["a fulfilled", "next fulfilled", "b set"]);
 }
 
 #[tokio::test]

@@ -69,7 +69,7 @@ impl From<stock::Event> for Event {
     ),
     responses(
         (status = 200, description = "Fewer than `limit` means that there are no more for now", body = List<Event>),
-        (status = 410, description = "`cursor_gone`: events after it have been pruned"),
+        (status = 410, description = "`cursor_gone`: events after it have been pruned, or MySQL has lost some before it"),
     ),
 )]
 #[get("/v1/events")]

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use foldhash::HashMap;
+use itertools::Itertools;
+use uuid::Uuid;
 
 use super::Stock;
 use super::commits::{Changes, find_end};
@@ -11,15 +13,33 @@ use super::history::{self, Entry, HistoryRow};
 use super::model::Stepped;
 use crate::store::Unavailable;
 use crate::store::mysql::{self, Session};
-use crate::store::sql::{Json, sql};
+use crate::store::sql::{Json, List, sql};
 use crate::value::Time;
 
-/// The next event to read: a commit's serial, and how many of its events have been read.
+/// The next event to read: a commit's serial, and how many of its events have been read. Then the
+/// seal of the last commit that was read from, since a MySQL that loses commits reuses their serials.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cursor {
     Oldest,
     Now,
-    At(i64, u32),
+    At(i64, u32, u32),
+}
+
+/// The random end of a commit's id.
+fn seal(commit_id: Uuid) -> u32 {
+    commit_id.as_u128() as u32
+}
+
+/// `None` for a commit that is pruned.
+async fn seals<const N: usize>(
+    session: &mut Session,
+    serials: [i64; N],
+) -> Result<[Option<u32>; N], mysql::Error> {
+    let select =
+        sql!["SELECT serial, id FROM ledger_commits WHERE serial IN (", List(serials), ")"];
+    let [rows] = session.run([select]).await?;
+    let ids: HashMap<i64, Uuid> = mysql::decode(&rows)?.into_iter().collect();
+    Ok(serials.map(|serial| ids.get(&serial).copied().map(seal)))
 }
 
 impl FromStr for Cursor {
@@ -27,8 +47,8 @@ impl FromStr for Cursor {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let at = || {
-            let (serial, read) = text.split_once('-')?;
-            Some(Self::At(serial.parse().ok()?, read.parse().ok()?))
+            let [serial, read, seal] = text.split('-').collect_array()?;
+            Some(Self::At(serial.parse().ok()?, read.parse().ok()?, seal.parse().ok()?))
         };
         match text {
             "" => Ok(Self::Oldest),
@@ -43,7 +63,7 @@ impl fmt::Display for Cursor {
         match self {
             Self::Oldest => Ok(()),
             Self::Now => f.write_str("now"),
-            Self::At(serial, read) => write!(f, "{serial}-{read}"),
+            Self::At(serial, read, seal) => write!(f, "{serial}-{read}-{seal}"),
         }
     }
 }
@@ -89,11 +109,13 @@ async fn read(
         Cursor::Oldest => (pruned + 1, 0),
         Cursor::Now => (last + 1, 0),
         // One from beyond the end was given out before the database was restored.
-        Cursor::At(serial, _) if serial <= pruned || serial > last + 1 => {
-            return Ok(None);
-        }
-        Cursor::At(serial, read) => (serial, read as usize),
+        Cursor::At(serial, ..) if serial <= pruned || serial > last + 1 => return Ok(None),
+        Cursor::At(serial, read, _) => (serial, read as usize),
     };
+    let [behind, at_end] = seals(session, [start - i64::from(skipped == 0), last]).await?;
+    if matches!((cursor, behind), (Cursor::At(.., given), Some(stored)) if given != stored) {
+        return Ok(None);
+    }
     let skipped_of = |serial| if serial == start { skipped } else { 0 };
 
     // Sizes first, since one commit may have thousands of events.
@@ -115,19 +137,19 @@ async fn read(
         }
     }
     let [commits] = session
-        .run([sql!["SELECT serial, at_ms, events, changes", from, end, " ORDER BY serial"]])
+        .run([sql!["SELECT serial, id, at_ms, events, changes", from, end, " ORDER BY serial"]])
         .await?;
-    let commits: Vec<(i64, Time, i64, Json<Changes>)> = mysql::decode(&commits)?;
+    let commits: Vec<(i64, Uuid, Time, i64, Json<Changes>)> = mysql::decode(&commits)?;
 
     // Each event as where to find it: a step, or a movement's row and its place there.
-    let places = commits.iter().flat_map(|(serial, at, count, Json(changes))| {
+    let places = commits.iter().flat_map(|(serial, id, at, count, Json(changes))| {
         let movements =
             changes.0.iter().flat_map(|moved| (0..moved.3).map(move |n| Ok((moved, n))));
         let cursor = move |read| {
             if i64::from(read) == *count {
-                Cursor::At(serial + 1, 0)
+                Cursor::At(serial + 1, 0, seal(*id))
             } else {
-                Cursor::At(*serial, read)
+                Cursor::At(*serial, read, seal(*id))
             }
         };
         let all = movements.chain(changes.steps().map(Err)).zip(1..);
@@ -156,6 +178,7 @@ async fn read(
         };
         events.push(Event { cursor, at, happening });
     }
-    let next = events.get(limit - 1).map_or(Cursor::At(last + 1, 0), |last| last.cursor);
+    let end = Cursor::At(last + 1, 0, at_end.unwrap_or_default());
+    let next = events.get(limit - 1).map_or(end, |last| last.cursor);
     Ok(Some((events, next)))
 }
