@@ -70,7 +70,7 @@ async fn row_changes_invalidate_exactly_their_products() {
     }
     assert_eq!(generations(&api).await, before);
     assert_eq!(api.metric("stockade_binlog_restarts_total").await, 0.0);
-    assert!(api.get("/readyz").await.is(200)["binlog_lag_seconds"].as_f64().unwrap() < 4.5);
+    assert!(api.get("/readyz").await.is(200)["binlog_lag_seconds"].as_f64().unwrap() < 4.0);
 }
 
 #[tokio::test]

@@ -1,9 +1,12 @@
 //! The cache's races, each forced into its order by a proxy. The binlog is off, so that only the
 //! guard under test can save the day.
 
+use std::time::{Duration, Instant};
+
 use crate::support::*;
 
 const LOAD: &str = "FROM products FORCE";
+const POLL: &str = "FROM product_outbox";
 /// Only the delete after a commit names a key of this kind.
 const DELETE_AFTER_COMMIT: &str = ":queued:";
 
@@ -15,6 +18,21 @@ async fn with_old_product(shop: Shop) -> Shop {
 
 fn delay(millis: u32) -> (&'static str, String) {
     ("STOCKADE_DELETE_DELAY_MS", millis.to_string())
+}
+
+/// Holds up an instance's link for pushes, from its next ping until the trap is dropped.
+async fn hold_pushes(redis: &Proxy) -> Trap {
+    // The other link sends its pings together with `INFO`. These traps take those, and let them go.
+    (0..100).for_each(|_| drop(redis.trap("INFO", Fate::HoldReply)));
+    let mut ping = redis.trap("PING", Fate::HoldReply);
+    ping.sprung().await;
+    ping
+}
+
+/// P1's bound under faults.
+async fn is_new_a_second_later(api: &Client) {
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(api.name("a").await, "new");
 }
 
 #[tokio::test]
@@ -30,8 +48,10 @@ async fn a_stalled_fill_is_refused_however_long_it_stalls() {
         let read = slow.product("a").spawn();
         load.sprung().await;
         if stall == "past its lease" {
+            slow.signal("STOP");
             eventually(async || shop.redis.keys("*:product:a").await.is_empty()).await;
             shop.sql("UPDATE products SET name = 'new'").await;
+            slow.signal("CONT");
         } else {
             writer.put_product("a", "new").await.is(200);
         }
@@ -120,10 +140,11 @@ async fn a_redis_that_was_cut_off_during_a_write_is_not_believed() {
     writer.put_product("a", "new").await.is(200);
     assert_eq!(writer.name("a").await, "new");
     assert!(writer.metric("stockade_product_delete_failures_total").await >= 4.0);
-    eventually(async || other.name("a").await == "new").await;
+    is_new_a_second_later(&other).await;
+    eventually(async || other.metric("stockade_product_outbox_depth").await == 1.0).await;
 
     // Redis is back with the old value, and nobody has got to the outbox yet.
-    let mut polls = [0, 1].map(|_| mysql.trap("FROM product_outbox", Fate::HoldRequest));
+    let mut polls = [0, 1].map(|_| mysql.trap(POLL, Fate::HoldRequest));
     for poll in &mut polls {
         poll.sprung().await;
     }
@@ -136,6 +157,42 @@ async fn a_redis_that_was_cut_off_during_a_write_is_not_believed() {
     }
     drop(polls);
     assert_eq!([writer.cached("a").await, other.cached("a").await], ["new", "new"]);
+    let delays = "stockade_product_invalidation_delay_seconds_sum";
+    eventually(async || writer.metric(delays).await + other.metric(delays).await >= 1.0).await;
+}
+
+#[tokio::test]
+async fn a_writer_whose_delete_fails_four_times_goes_around_the_cache() {
+    let shop = with_old_product(Shop::standalone().await).await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let api = shop.start_with([no_binlog(), through_proxy]).await;
+    api.cached("a").await;
+    shop.redis.run::<()>(&["ACL", "SETUSER", "default", "-del"]).await;
+    let mut poll = proxy.trap(POLL, Fate::HoldRequest);
+    poll.sprung().await;
+
+    let started = Instant::now();
+    api.put_product("a", "new").await.is(200);
+    assert!(started.elapsed() >= Duration::from_millis(50 + 100 + 150));
+    assert_eq!(api.name("a").await, "new");
+    let failures = api.metric("stockade_product_delete_failures_total").await;
+    assert_eq!(failures, 5.0, "one before the commit, and four after");
+}
+
+#[tokio::test]
+async fn a_writer_does_not_wait_for_its_own_push() {
+    let shop = with_old_product(Shop::standalone().await).await;
+    let (mysql, through_mysql) = shop.mysql_proxy().await;
+    let (redis, through_redis) = shop.redis_proxy().await;
+    let api = shop.start_with([no_binlog(), through_mysql, through_redis, delay(60_000)]).await;
+    let mut commit = mysql.trap("INSERT INTO product_outbox", Fate::HoldRequest);
+    let write = api.put_product("a", "new").spawn();
+    commit.sprung().await;
+    assert_eq!(api.cached("a").await, "old");
+    let _late = (hold_pushes(&redis).await, mysql.trap(POLL, Fate::HoldRequest));
+    drop(commit);
+    write.await.unwrap().unwrap().is(200);
+    assert_eq!(api.name("a").await, "new");
 }
 
 #[tokio::test]
@@ -167,7 +224,7 @@ async fn a_crash_between_the_commit_and_the_delete_loses_no_invalidation() {
     drop(commit);
     delete.sprung().await;
     doomed.kill().await;
-    eventually(async || other.name("a").await == "new").await;
+    is_new_a_second_later(&other).await;
     shop.outbox_drained().await;
 }
 
@@ -225,7 +282,7 @@ async fn an_instance_that_hears_no_pushes_stops_trusting_its_copies() {
     deaf.cached("a").await;
     proxy.silence();
     writer.put_product("a", "new").await.is(200);
-    eventually(async || deaf.name("a").await == "new").await;
+    is_new_a_second_later(&deaf).await;
     assert_eq!(deaf.cached("a").await, "new");
 }
 
@@ -257,6 +314,41 @@ async fn an_instance_that_has_stopped_listening_trusts_no_copy() {
 }
 
 #[tokio::test]
+async fn a_stalled_pass_over_the_outbox_and_a_late_push_do_not_add_up() {
+    let shop = with_old_product(Shop::standalone().await).await;
+    let (mysql, through_mysql) = shop.mysql_proxy().await;
+    let (redis, through_redis) = shop.redis_proxy().await;
+    let api = shop.start_with([no_binlog(), through_mysql, through_redis]).await;
+    api.cached("a").await;
+    let mut stalled = mysql.trap(POLL, Fate::HoldRequest);
+    stalled.sprung().await;
+    // Its row of the outbox comes and goes meanwhile.
+    write_without_a_push(&shop).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    let _late = hold_pushes(&redis).await;
+    let passes = [0, 1].map(|_| mysql.trap(POLL, Fate::HoldReply));
+    drop(stalled);
+    for mut pass in passes {
+        pass.sprung().await;
+    }
+    assert_eq!(api.name("a").await, "new");
+}
+
+#[tokio::test]
+async fn a_row_of_the_outbox_drops_the_copy_whoever_made_its_delete() {
+    let shop = with_old_product(Shop::new().await).await;
+    let api = shop.start_with([no_binlog()]).await;
+    api.cached("a").await;
+    let row = "ab".repeat(16);
+    let marker = shop.redis.keys("*:product:a").await[0].replace("product:a", "queued:") + &row;
+    write_without_a_push(&shop).await;
+    shop.redis.run::<()>(&["SET", &marker, "1"]).await;
+    shop.sql(&format!("INSERT INTO product_outbox (id, product) VALUES (x'{row}', 'a')")).await;
+    eventually(async || api.name("a").await == "new").await;
+}
+
+#[tokio::test]
 async fn a_row_served_around_the_cache_is_not_followed_by_an_older_copy() {
     let shop = with_old_product(Shop::new().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;
@@ -264,7 +356,7 @@ async fn a_row_served_around_the_cache_is_not_followed_by_an_older_copy() {
     api.cached("a").await;
     write_without_a_push(&shop).await;
 
-    let poll = proxy.trap("FROM product_outbox", Fate::HoldReply);
+    let poll = proxy.trap(POLL, Fate::HoldReply);
     eventually(async || api.name("a").await == "new").await;
     drop(poll);
     assert_eq!(api.cached("a").await, "new");

@@ -72,6 +72,18 @@ async fn each_layer_answers_in_turn_and_says_so() {
 }
 
 #[tokio::test]
+async fn products_that_are_loaded_together_do_not_expire_together() {
+    let shop = Shop::new().await;
+    let api = shop.start_with([no_binlog()]).await;
+    let rows: Vec<_> = (0..50).map(|n| format!("('{n}', 'x')")).collect();
+    shop.sql(&format!("INSERT INTO products (id, name) VALUES {}", rows.join(","))).await;
+    crowd(50, async |n| api.cached(&n.to_string()).await).await;
+    let keys = shop.redis.keys("*:product:*").await;
+    let ttls = crowd(50, async |n| shop.redis.run::<i64>(&["TTL", &keys[n]]).await).await;
+    assert!(ttls.iter().max().unwrap() - ttls.iter().min().unwrap() >= 15, "{ttls:?}");
+}
+
+#[tokio::test]
 async fn tags_follow_the_content_and_guard_writes() {
     let shop = Shop::new().await;
     let api = shop.start().await;
@@ -137,13 +149,15 @@ async fn a_crowd_on_a_cold_product_costs_one_query() {
         shop.start_with([through_proxy, no_binlog()]).await,
     ];
     shop.sql("INSERT INTO products (id, name) VALUES ('cold', 'x')").await;
-    for (id, status) in [("cold", 200), ("absent", 404)] {
+    for (id, status, load_ms) in [("cold", 200, 2_000), ("absent", 404, 0)] {
         let mut load = proxy.trap("FROM products FORCE", Fate::HoldReply);
         let first = apis[0].product(id).spawn();
         load.sprung().await;
         let others: Vec<_> = (0..40).map(|n| apis[n % 2].product(id).spawn()).collect();
         // Both instances have looked in Redis by the time that they answer a later read.
         crowd(2, |n| apis[n].product("other").into_future()).await;
+        // The first load is slower than a lease lasts.
+        tokio::time::sleep(std::time::Duration::from_millis(load_ms)).await;
         drop(load);
         assert_eq!(first.await.unwrap().unwrap().layer(), "fwd=miss");
         for reply in others {
@@ -202,6 +216,33 @@ async fn the_audit_finds_and_repairs_a_stale_entry() {
     let watchful = shop.start_with([no_binlog(), ("STOCKADE_AUDIT_SECONDS", "1".into())]).await;
     eventually(async || api.name("a").await == "new").await;
     eventually(async || watchful.metric("stockade_audit_mismatches_total").await > 0.0).await;
+}
+
+#[tokio::test]
+async fn a_sample_starts_with_what_was_written_lately() {
+    let shop = Shop::new().await;
+    let delay = ("STOCKADE_DELETE_DELAY_MS", "60000".into());
+    let api = shop.start_with([no_binlog(), delay]).await;
+    crowd(300, |n| api.product(&n.to_string()).into_future()).await;
+    api.put_product("a", "written").await.is(201);
+    eventually(async || api.metric("stockade_product_pushes_total").await >= 2.0).await;
+    api.cached("a").await;
+    shop.sql("UPDATE products SET name = 'in SQL'").await;
+    let report = api.post("/v1/audits", json!({"sample": 1})).await.is(200);
+    assert_eq!(report["mismatches"][0]["subject"], "product `a`");
+}
+
+#[tokio::test]
+async fn an_audit_says_how_many_products_it_could_not_compare() {
+    let shop = Shop::standalone().await;
+    let (proxy, through_proxy) = shop.redis_proxy().await;
+    let api = shop.start_with([no_binlog(), through_proxy]).await;
+    shop.sql("INSERT INTO products (id, name) VALUES ('a', 'x'), ('b', 'x')").await;
+    proxy.cut(true);
+    for (sample, missed) in [(json!(null), 2), (json!(1), 1), (json!(100), 2)] {
+        let report = api.post("/v1/audits", json!({"sample": sample})).await.is(200);
+        assert_eq!([&report["checked"], &report["not_compared"]], [missed, missed]);
+    }
 }
 
 #[tokio::test]

@@ -40,9 +40,7 @@ impl Catalog {
         // From a random place, a scan has to wrap round once to have seen it all.
         let ends = if cursor == 0 { 1 } else { 2 };
         let mut primaries = stores.redis.primaries().unwrap_or_default();
-        if primaries.is_empty() {
-            findings.unchecked(ids.len());
-        }
+        let (mut is_cut_short, mut checked) = (primaries.is_empty(), 0);
         // They take turns, and a sample may be full before the last has had one.
         primaries.shuffle(&mut rand::rng());
         let mut scans: VecDeque<_> = primaries.iter().map(|node| (node, cursor, ends)).collect();
@@ -53,13 +51,14 @@ impl Catalog {
             let Ok((next, keys)) =
                 stores.redis.scan(node, cursor, &stores.keys.pattern("product")).await
             else {
-                findings.unchecked(ids.len());
+                is_cut_short = true;
                 break;
             };
             let room = left.saturating_sub(ids.len());
             ids.extend(keys.iter().filter_map(|key| stores.keys.id_in(key, "product")).take(room));
-            suspects.extend(self.compare(&mut session, &ids).await?);
+            suspects.extend(self.compare(&mut session, &ids, findings).await?);
             findings.checked(ids.len());
+            checked += ids.len();
             (left, steps) = (left.saturating_sub(ids.len()), steps - 1);
             let ends_left = ends_left - usize::from(next == 0);
             scans.extend((ends_left > 0).then_some((node, next, ends_left)));
@@ -68,6 +67,12 @@ impl Catalog {
                 self.look_again(&mut session, std::mem::take(&mut suspects), scope, findings)
                     .await?;
             }
+        }
+        if is_cut_short {
+            let missed =
+                (session.count("products").await? as usize).saturating_sub(checked).min(left);
+            findings.checked(missed);
+            findings.unchecked(missed);
         }
         self.look_again(&mut session, suspects, scope, findings).await
     }
@@ -83,8 +88,8 @@ impl Catalog {
             return Ok(());
         }
         tokio::time::sleep(SECOND_LOOK).await;
-        let again =
-            self.compare(session, &suspects.iter().map(|(id, ..)| id.clone()).collect()).await?;
+        let ids = suspects.iter().map(|(id, ..)| id.clone()).collect();
+        let again = self.compare(session, &ids, findings).await?;
         let stale: Vec<_> = suspects.intersection(&again).collect();
         let repaired =
             scope.repair && self.shared.invalidate(stale.iter().map(|(id, ..)| id)).await.is_ok();
@@ -99,10 +104,14 @@ impl Catalog {
         &self,
         session: &mut Session,
         ids: &BTreeSet<Id>,
+        findings: &Findings,
     ) -> Result<BTreeSet<Suspect>, mysql::Error> {
         let mut cached = Vec::new();
         for (shard, ids) in Shard::split(ids, |id| Shard::of(id)) {
-            let found = self.shared.cache.read(shard, &ids, None).await.unwrap_or_default();
+            let Ok(found) = self.shared.cache.read(shard, &ids, None).await else {
+                findings.unchecked(ids.len());
+                continue;
+            };
             cached.extend(
                 ids.into_iter()
                     .zip(found)

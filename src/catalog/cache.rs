@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use redis::RedisResult;
 use uuid::Uuid;
 
@@ -12,6 +13,7 @@ use crate::store::redis::{Script, script};
 use crate::value::Id;
 
 static READ: Script = script!("catalog/read.lua");
+static RENEW: Script = script!("catalog/renew.lua");
 static FILL: Script = script!("catalog/fill.lua");
 
 /// How long others wait for a loader that has died.
@@ -95,6 +97,19 @@ impl Cache {
             }),
         };
         Ok(found.into_iter().map(lookup).collect())
+    }
+
+    /// Keeps a lease alive until this is dropped. One that has ended stays so.
+    pub async fn keep_lease(self, ids: Vec<Id>, lease: Uuid) {
+        loop {
+            tokio::time::sleep(LEASE / 4).await;
+            let calls = Shard::split(&ids, |id| Shard::of(id)).map(async |(_, ids)| {
+                let mut call = RENEW.arg((token(Some(lease)), LEASE.as_millis()));
+                call.key(Vec::from_iter(ids.into_iter().map(|id| self.key(id))));
+                self.stores.redis.run::<()>(&call).await
+            });
+            join_all(calls).await;
+        }
     }
 
     /// Stores loads under their lease, and says for how long each may be copied. `None` going in

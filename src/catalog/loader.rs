@@ -7,23 +7,26 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::Shared;
 use super::cache::{LEASE, Loaded, Lookup};
 use super::memory::Ticket;
 use super::model::{Document, Layer, Product, Served};
-use crate::store::Unavailable;
+use crate::limits::QUEUE_WAIT;
 use crate::store::batch::{self, Batches};
 use crate::store::keys::Shard;
 use crate::store::record::Record;
+use crate::store::{Unavailable, pauses};
 use crate::value::Id;
 
 /// Loads from MySQL at once. Past it, reads queue and share larger batches.
 const LOADS: usize = 8;
-/// The first pause of a read that waits on someone else's lease. Each is longer than the last.
+/// The first pause of a read that waits on someone else's lease.
 const LOOK_AGAIN: Duration = Duration::from_millis(1);
 
 type Job = batch::Job<Id, Served>;
@@ -111,24 +114,34 @@ impl Loader {
     }
 
     async fn wait(self, mut wants: Vec<Want>) {
-        let (started, mut pause) = (Instant::now(), LOOK_AGAIN);
-        // A little over a lease, so that one of the waiters takes over from a loader that died.
-        while !wants.is_empty() && started.elapsed() < LEASE * 3 / 2 {
+        let started = Instant::now();
+        for pause in pauses(LOOK_AGAIN, LEASE / 20) {
+            // Longer than a load may take. One of the waiters takes over from a loader that died.
+            if wants.is_empty() || started.elapsed() >= QUEUE_WAIT {
+                break;
+            }
             tokio::time::sleep(pause).await;
-            pause = (pause * 3 / 2).min(LEASE / 20);
             wants = self.look(wants, Layer::Collapsed).await;
         }
         self.start_load(wants, None).await;
     }
 
     async fn start_load(&self, wants: Vec<Want>, lease: Option<Uuid>) {
-        if !wants.is_empty() {
-            let (loader, turn) = (self.clone(), self.loads.clone().acquire_owned().await);
-            self.shared.cache.stores.tasks.spawn(async move {
-                loader.load(wants, lease).await;
-                drop(turn);
-            });
+        if wants.is_empty() {
+            return;
         }
+        let (cache, loaded) = (&self.shared.cache, CancellationToken::new());
+        if let Some(lease) = lease {
+            let ids = wants.iter().map(|want| want.id.clone()).collect();
+            let keep = cache.clone().keep_lease(ids, lease);
+            cache.stores.tasks.spawn(loaded.clone().run_until_cancelled_owned(keep).map(drop));
+        }
+        let (loader, turn) = (self.clone(), self.loads.clone().acquire_owned().await);
+        cache.stores.tasks.spawn(async move {
+            loader.load(wants, lease).await;
+            loaded.cancel();
+            drop(turn);
+        });
     }
 
     async fn load(&self, wants: Vec<Want>, lease: Option<Uuid>) {

@@ -6,9 +6,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use foldhash::HashSet;
 use futures_util::future::try_join_all;
+use itertools::{Either, Itertools};
 use redis::RedisResult;
 use uuid::Uuid;
 
@@ -27,6 +29,8 @@ static TAKE: Script = script!("catalog/take.lua");
 static ACKNOWLEDGE: Script = script!("catalog/acknowledge.lua");
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
+/// A row stays at least this long after its delete, so that every instance gets to see it.
+const ROW_STAYS: Duration = Duration::from_millis(500);
 const PAGE_ROWS: i64 = 2_000;
 /// Past the delay: when an entry is taken from its consumer, and when its row is queued again.
 const RECLAIM_AFTER: Duration = Duration::from_secs(1);
@@ -48,6 +52,17 @@ fn delete(rows: impl IntoIterator<Item = Uuid>) -> Sql {
     ]
 }
 
+/// By its writer's clock.
+fn age(row: Uuid) -> Option<Duration> {
+    let (seconds, nanos) = row.get_timestamp()?.to_unix();
+    (UNIX_EPOCH + Duration::new(seconds, nanos)).elapsed().ok()
+}
+
+/// From a write's commit to its delete.
+pub fn record_delay(delay: Duration) {
+    metrics::histogram!("stockade_product_invalidation_delay_seconds").record(delay);
+}
+
 /// A delayed delete that this instance has taken.
 struct Taken {
     due: Instant,
@@ -55,9 +70,16 @@ struct Taken {
     owed: Owed,
 }
 
+/// A whole pass over the outbox.
+struct Pass {
+    started: Instant,
+    rows: HashSet<Uuid>,
+}
+
 impl Shared {
-    /// The delete after the commit, unless someone has made it already.
-    pub async fn enqueue(&self, rows: &[Owed]) -> RedisResult<()> {
+    /// The delete after the commit, unless someone has made it already. Returns the rows that it was
+    /// made for. The copies in memory are the caller's to drop, since a push may be late.
+    pub async fn enqueue(&self, rows: &[Owed]) -> RedisResult<Vec<Uuid>> {
         let keys = &self.cache.stores.keys;
         let calls = Shard::split(rows, |(_, id)| Shard::of(id)).map(async |(shard, rows)| {
             let mut call = ENQUEUE.key(self.stream(shard));
@@ -69,23 +91,31 @@ impl Shared {
                     .arg((id.as_str(), row));
             }
             let deleted: Vec<usize> = self.cache.stores.redis.run(&call).await?;
-            deleted.into_iter().for_each(|position| self.memory.invalidate(&rows[position - 1].1));
-            Ok(())
+            Ok(Vec::from_iter(deleted.into_iter().map(|position| rows[position - 1].0)))
         });
-        count_failure(try_join_all(calls).await.map(drop))
+        Ok(count_failure(try_join_all(calls).await)?.concat())
     }
 
     pub async fn keep_relaying(self: Arc<Self>) {
         let mut session = self.cache.stores.mysql.session();
-        let consumer = Id::generate();
+        let (consumer, mut last) = (Id::generate(), None);
         loop {
-            rest("product_outbox", self.relay(&mut session, &consumer).await, POLL_EVERY).await;
+            let round = async {
+                let shards = self.pass(&mut session, &mut last).await?;
+                self.consume(shards, &consumer).await
+            };
+            rest("product_outbox", round.await, POLL_EVERY).await;
         }
     }
 
-    async fn relay(self: &Arc<Self>, session: &mut Session, consumer: &Id) -> anyhow::Result<()> {
-        let (started, mut after) = (Instant::now(), Uuid::nil());
-        let (mut depth, mut shards) = (0, BTreeSet::new());
+    /// Sees to it that each row's delete is made, and returns the shards that have any.
+    async fn pass(
+        &self,
+        session: &mut Session,
+        last: &mut Option<Pass>,
+    ) -> anyhow::Result<BTreeSet<Shard>> {
+        let mut pass = Pass { started: Instant::now(), rows: HashSet::default() };
+        let (mut after, mut shards) = (Uuid::nil(), BTreeSet::new());
         loop {
             let page = sql![
                 "SELECT id, product FROM product_outbox WHERE id > ",
@@ -95,29 +125,55 @@ impl Shared {
             ];
             let [rows] = session.run([page]).await?;
             let page: Vec<(Uuid, Option<Id>)> = mysql::decode(&rows)?;
-            let owed: Vec<Owed> =
-                page.iter().filter_map(|(row, id)| Some((*row, id.clone()?))).collect();
+            let next = page.get(PAGE_ROWS as usize - 1).map(|(row, _)| *row);
+            // First, since it is when the deletes fail that the outbox grows.
+            if after.is_nil() {
+                let depth = match next {
+                    Some(_) => session.count("product_outbox").await?,
+                    None => page.len() as i64,
+                };
+                metrics::gauge!("stockade_product_outbox_depth").set(depth as f64);
+            }
+
+            let (owed, everything): (Vec<Owed>, Vec<Uuid>) =
+                page.into_iter().partition_map(|(row, id)| {
+                    id.map_or(Either::Right(row), |id| Either::Left((row, id)))
+                });
             // Whoever makes these deletes in the end, the fault that stops us may lose us their push.
-            self.enqueue(&owed).await.inspect_err(|_| {
+            let deleted = self.enqueue(&owed).await.inspect_err(|_| {
                 self.trust.doubt(Source::Outbox);
                 self.memory.clear();
             })?;
-            if owed.len() < page.len() {
+            deleted.into_iter().filter_map(age).for_each(record_delay);
+            for (row, id) in &owed {
+                if last.as_ref().is_none_or(|last| !last.rows.contains(row)) {
+                    self.memory.invalidate(id);
+                }
+                pass.rows.insert(*row);
+                shards.insert(Shard::of(id));
+            }
+            if !everything.is_empty() {
                 self.invalidate_all().await?;
-                session
-                    .run([delete(page.iter().filter(|(_, id)| id.is_none()).map(|(row, _)| *row))])
-                    .await?;
+                session.run([delete(everything)]).await?;
             }
-            depth += page.len();
-            shards.extend(owed.iter().map(|(_, id)| Shard::of(id)));
-            match page.get(PAGE_ROWS as usize - 1) {
-                Some((last, _)) => after = *last,
-                None => break,
-            }
+            let Some(next) = next else { break };
+            after = next;
         }
-        self.trust.renew(Source::Outbox, started);
-        metrics::gauge!("stockade_product_outbox_depth").set(depth as f64);
+        // Rows may have come and gone unseen. Only a new ping shows that their pushes were heard.
+        if last.as_ref().is_some_and(|last| last.started.elapsed() >= ROW_STAYS) {
+            self.trust.doubt(Source::Push);
+        }
+        self.trust.renew(Source::Outbox, pass.started);
+        *last = Some(pass);
+        Ok(shards)
+    }
 
+    /// Takes delayed deletes from the consumer group, and makes them when they are due.
+    async fn consume(
+        self: &Arc<Self>,
+        shards: BTreeSet<Shard>,
+        consumer: &Id,
+    ) -> anyhow::Result<()> {
         let taken =
             try_join_all(shards.into_iter().map(|shard| self.take(shard, consumer))).await?;
         let taken: Vec<_> = taken.into_iter().flatten().collect();
@@ -158,6 +214,7 @@ impl Shared {
                     .await
             });
         try_join_all(acknowledgements).await?;
+        tokio::time::sleep(ROW_STAYS.saturating_sub(self.delay)).await;
         stores.mysql.session().run([delete(taken.iter().map(|taken| taken.owed.0))]).await?;
         Ok(())
     }

@@ -22,7 +22,8 @@ impl Source {
     fn grace(self) -> Duration {
         Duration::from_millis(match self {
             Self::Push | Self::Outbox => 900,
-            Self::Binlog => 4_500,
+            // Its invalidations travel by push, so the two add up.
+            Self::Binlog => 4_000,
         })
     }
 }

@@ -140,8 +140,7 @@ async fn delete_and_answer(
 ) {
     let committed = Instant::now();
     if (|| shared.enqueue(&owed)).retry(retries()).await.is_ok() {
-        metrics::histogram!("stockade_product_invalidation_delay_seconds")
-            .record(committed.elapsed());
+        outbox::record_delay(committed.elapsed());
     } else {
         // The write stands. Reads go around the cache until the outbox has made up for this.
         shared.trust.doubt(Source::Outbox);

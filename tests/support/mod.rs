@@ -7,7 +7,7 @@ mod tokens;
 pub use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
 pub use stockade_lab::harness::{
-    Certificates, Fate, MySqlServer, Proxy, RedisNode, RedisServer, Topology, eventually,
+    Certificates, Fate, MySqlServer, Proxy, RedisNode, RedisServer, Topology, Trap, eventually,
 };
 
 pub use self::client::{Call, Client, KEY, READ_KEY, Reply, insist, lines};
