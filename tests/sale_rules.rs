@@ -132,6 +132,29 @@ async fn a_sale_keeps_its_times_whatever_the_gate_says() {
 }
 
 #[tokio::test]
+async fn a_retry_just_after_a_sales_end_finds_its_original_that_is_still_committing() {
+    let shop = Shop::new().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let (slow, api) = tokio::join!(shop.start_with([through_proxy, no_binlog()]), shop.start());
+    api.stock("drop", 10).await;
+    api.rules("drop", json!({"ends_at": "2999-01-01T00:00:00Z"})).await;
+
+    let mut commit = proxy.trap("INSERT INTO ledger_commits", Fate::HoldRequest);
+    let original = slow.deduct("drop", 1).key("k").spawn();
+    commit.sprung().await;
+    shop.sql("UPDATE sale_rules SET ends_at_ms = UNIX_TIMESTAMP() * 1000").await;
+    let retry = api.deduct("drop", 1).key("k").spawn();
+    eventually(async || api.metric("stockade_gate_requests_total").await > 0.0).await;
+    // Without a key it can't be a retry, and needn't wait.
+    api.deduct("drop", 1).await.problem(409, "sale_ended");
+    drop(commit);
+
+    original.await.unwrap().unwrap().is(201);
+    assert!(retry.await.unwrap().unwrap().replayed());
+    api.deduct("drop", 1).key("other").await.problem(409, "sale_ended");
+}
+
+#[tokio::test]
 async fn backorders_are_promised_up_to_the_allowance_and_shipped_when_stock_comes() {
     let shop = Shop::new().await;
     let api = shop.start().await;

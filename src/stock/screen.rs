@@ -20,6 +20,8 @@ use crate::value::Time;
 
 /// A batch of this many is a crowd.
 const CROWD_CARTS: usize = 32;
+/// The longest that a transaction keeps a level, even that of a frozen instance.
+const LOCK_LASTS_SECONDS: i64 = 5;
 
 pub struct Screen {
     gate: Gate,
@@ -104,13 +106,22 @@ impl Screen {
         let [reservations] = session.run([Reservation::select(keys)]).await?;
         books.reservations = Reservation::by_key(&reservations)?;
 
-        let outcomes = carts
-            .iter()
-            .zip(refusals)
-            .map(|(cart, refusal)| rules::replay(&books, cart).or(refusal.map(Err)));
+        let outcomes = carts.iter().zip(refusals).map(|(cart, refusal)| {
+            let refusal = refusal.filter(|why| !may_be_committing(&books, cart, why));
+            rules::replay(&books, cart).or(refusal.map(Err))
+        });
         let outcomes: Vec<_> = outcomes.collect();
         let is_selling = carts.len() >= CROWD_CARTS && outcomes.iter().all(Option::is_none);
         self.selling = is_selling.then(|| (Instant::now(), books.now, books.levels.clone()));
         Ok((books, outcomes))
     }
+}
+
+/// Whether this may be the retry of a cart that was taken just before the sale's end, and isn't
+/// committed yet. Only the level's lock waits for that.
+fn may_be_committing(books: &Books, cart: &Cart, refusal: &Refusal) -> bool {
+    let Refusal::SaleEnded(sku) = refusal else { return false };
+    let line = cart.lines.iter().find(|line| line.level.sku == *sku);
+    let end = line.and_then(|line| books.levels.get(&line.level)?.rules.ends_at());
+    cart.keyed && end.is_some_and(|end| books.now < end.plus_seconds(LOCK_LASTS_SECONDS))
 }
