@@ -12,6 +12,8 @@ CREATE TABLE stock_levels (
     booked_on_hand BIGINT NOT NULL DEFAULT 0,
     -- The number of the level's last movement.
     last_seq       BIGINT NOT NULL DEFAULT 0,
+    -- That of the last one that changed on_hand.
+    on_hand_seq    BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (sku, location),
     CONSTRAINT on_hand_in_range CHECK (on_hand BETWEEN 0 AND 9007199254740991)
 ) ENGINE = InnoDB;

@@ -18,7 +18,7 @@ async fn export(shop: &Shop) -> String {
     String::from_utf8(shop.command(&["export", "stock"]).output().await.unwrap().stdout).unwrap()
 }
 
-const HEADER: &str = "sku,location,on_hand,expected_on_hand\n";
+const HEADER: &str = "sku,location,on_hand,expected_on_hand,expected_version\n";
 
 #[tokio::test]
 async fn a_file_as_spreadsheets_save_it_means_what_a_clean_one_does() {
@@ -40,10 +40,11 @@ async fn a_file_as_spreadsheets_save_it_means_what_a_clean_one_does() {
     ] {
         assert_eq!(import(&shop, saved, &[]).await, (0, "0 created, 0 changed, 2 unchanged\n".into()));
     }
-    let named =
-        import(&shop, "Code,Qty\nmüg,1200\n", &["--sku-column", "code", "--on-hand-column", "Qty"])
-            .await;
-    assert_eq!(named.1, "0 created, 0 changed, 1 unchanged\n");
+    let flags = "--dry-run --sku-column code --on-hand-column Qty --location-column shed \
+        --expected-on-hand-column was --expected-version-column v";
+    let file = "Code,Qty,Shed,Was,V\n\"a,b\",7,berlin,0,0\n";
+    let named = import(&shop, file, &Vec::from_iter(flags.split(' '))).await;
+    assert_eq!(named.1, "dry run, nothing was imported: 0 created, 1 changed, 0 unchanged\n");
     for typed in ["MÜG,default", "mu\u{308}g,default", "müg.,default", "müg,Default"] {
         let (status, said) = import(&shop, format!("sku,location,on_hand\n{typed},1"), &[]).await;
         assert!(
@@ -79,6 +80,8 @@ async fn nothing_is_applied_from_a_file_with_errors_and_each_is_named_by_line() 
         ("sku,on_hand,note\na,5,\"oops\nb,6,\"fine\"\nc,7,x\n", "line 2: a quotation mark"),
         ("sku,on_hand\na,1\nb,2\nTotal,3\n", "line 4: this looks like a total"),
         ("sku,on_hand\na,1\nsku,location,on_hand\nb,x,2\n", "line 3: "),
+        ("a,5\nsku,on_hand\nt,7\n", "line 1: this looks like a level, but is above the header"),
+        (&format!("{HEADER}4-Mar,default,50,0,2\n"), "line 2: there is no level for `4-Mar`"),
     ] {
         assert!(import(&shop, file, &[]).await.1.contains(cause), "{file}");
     }
@@ -117,6 +120,25 @@ async fn an_old_file_does_not_erase_newer_sales() {
         (import(&shop, "sku,on_hand\na,9", &["--force"]).await.0, api.level("a").await[0]),
         (0, 9)
     );
+    shop.audit().await;
+}
+
+#[tokio::test]
+async fn an_old_file_does_not_restock_a_delivery_that_has_sold_out() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("a", 0).await;
+    let delivery = export(&shop).await.replace("default,0,", "default,100,");
+    assert_eq!(import(&shop, &delivery, &[]).await.0, 0);
+    api.deduct("a", 100).await.is(201);
+    let (status, said) = import(&shop, &delivery, &[]).await;
+    assert!(status == 1 && said.contains("though it has 0 on hand again"), "{said}");
+
+    // A hold leaves `on_hand` alone, and a change in SQL is the same one once it is booked.
+    shop.sql("UPDATE stock_levels SET on_hand = 5").await;
+    let recount = export(&shop).await.replace("default,5,", "default,8,");
+    api.hold("cart", "a", 1, 60).await.is(201);
+    assert_eq!(import(&shop, &recount, &[]).await.1, "0 created, 1 changed, 0 unchanged\n");
     shop.audit().await;
 }
 

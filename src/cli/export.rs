@@ -23,7 +23,7 @@ pub struct Options {
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     with_service(&options.stores, async |service| {
         let mut out = std::io::stdout();
-        writeln!(out, "sku,location,on_hand,expected_on_hand")?;
+        writeln!(out, "sku,location,on_hand,expected_on_hand,expected_version")?;
         let mut after = None;
         loop {
             let levels = service.stock.levels_after(after.as_ref()).await?;
@@ -41,7 +41,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
                     .quote_style(style)
                     .buffer_capacity(512)
                     .from_writer(&mut page);
-                row.serialize((names, level.figures.on_hand, level.figures.on_hand))?;
+                let on_hand = level.figures.on_hand;
+                row.serialize((names, on_hand, on_hand, level.on_hand_version()))?;
             }
             out.write_all(&page)?;
             after = levels.into_iter().next_back().map(|last| last.key);

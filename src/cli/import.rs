@@ -35,7 +35,7 @@ pub struct Options {
     dry_run: bool,
 
     /// Let rows without expected_on_hand change existing levels, whatever has been sold since,
-    /// and create levels that may be misspelt
+    /// overlook expected_version, and create levels that may be misspelt
     #[arg(long)]
     force: bool,
 
@@ -133,15 +133,24 @@ async fn look_alikes<'r>(
 
 impl Plan {
     fn add(&mut self, row: &Row, level: Option<Level>, force: bool) {
-        let Row { line, level: key, on_hand, expected } = row;
+        let Row { line, level: key, on_hand, expected, version } = row;
         let mut refuse = |why| self.errors.push((*line, why));
         let is_new = level.is_none();
+        let has_moved = level
+            .as_ref()
+            .zip(*version)
+            .is_some_and(|(level, exported)| level.on_hand_version() != exported);
         let guard = match (level.map(|level| level.figures.on_hand), *expected) {
             (Some(current), _) if current == *on_hand => return self.unchanged += 1,
             (Some(_), Some(expected)) if expected == *on_hand => return self.left_alone += 1,
             (Some(current), Some(expected)) if current != expected => {
                 return refuse(format!(
                     "{key} has changed since this file was made: it has {current} on hand, and expected_on_hand is {expected}"
+                ));
+            }
+            (Some(current), Some(_)) if has_moved && !force => {
+                return refuse(format!(
+                    "{key} has changed since this file was made, though it has {current} on hand again; export it again, or use --force"
                 ));
             }
             (Some(_), Some(expected)) => Guard::OnHand(expected),
@@ -151,7 +160,7 @@ impl Plan {
                     "{key} has {current} on hand; to change that, give expected_on_hand or use --force"
                 ));
             }
-            (None, Some(expected)) if expected > 0 && !force => {
+            (None, Some(expected)) if (expected > 0 || version.is_some()) && !force => {
                 return refuse(format!(
                     "there is no level for {key}, though expected_on_hand is {expected}; if a spreadsheet hasn't changed the name, use --force"
                 ));

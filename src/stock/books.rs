@@ -58,6 +58,7 @@ impl Books {
             figures: Figures::default(),
             booked_on_hand: 0,
             last_seq: 0,
+            on_hand_seq: 0,
             rules: SaleRules::default(),
         };
         self.levels.insert(key.clone(), level);
@@ -70,6 +71,9 @@ impl Books {
         level.figures = level.figures.plus(movement.change);
         level.booked_on_hand = level.figures.on_hand;
         level.last_seq += 1;
+        if movement.change.on_hand != 0 {
+            level.on_hand_seq = level.last_seq;
+        }
         self.changes.movements.entry(key.clone()).or_default().push(movement);
     }
 

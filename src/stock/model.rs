@@ -80,6 +80,8 @@ pub struct Level {
     pub booked_on_hand: i64,
     /// The number of the level's last movement.
     pub last_seq: i64,
+    /// That of the last one that changed `on_hand`.
+    pub on_hand_seq: i64,
     /// Its SKU's.
     #[serde(skip)]
     pub rules: SaleRules,
@@ -95,6 +97,12 @@ impl Level {
     /// What `on_hand` has gained in SQL since the last movement.
     pub fn unbooked(&self) -> i64 {
         self.figures.on_hand - self.booked_on_hand
+    }
+
+    /// Rises whenever `on_hand` changes, so it shows one that has moved and come back. A change in
+    /// SQL has the number that its movement will get.
+    pub fn on_hand_version(&self) -> i64 {
+        if self.unbooked() == 0 { self.on_hand_seq } else { self.last_seq + 1 }
     }
 
     /// The balance that the history should add up to.

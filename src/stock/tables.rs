@@ -17,7 +17,8 @@ use crate::store::record::Record;
 use crate::store::sql::{Json, List, Name, Pairs, Part, ROW_TIME, Sql, sql};
 use crate::value::{Id, Time, is_default};
 
-const LEVEL_COLUMNS: &str = "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq";
+const LEVEL_COLUMNS: &str =
+    "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq, on_hand_seq";
 /// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
 const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
 const RESERVATION_COLUMNS: &str = "id, status, details";
@@ -59,19 +60,21 @@ impl Record for Level {
 
 impl FromRow<'_, MySqlRow> for Level {
     fn from_row(row: &MySqlRow) -> sqlx::Result<Self> {
-        let (sku, location, on_hand, held, confirmed, booked_on_hand, last_seq, rules) =
+        let (sku, location, on_hand, held, confirmed, booked_on_hand, last_seq, on_hand_seq, rules) =
             FromRow::from_row(row)?;
         let rules = Option::map_or_else(rules, Default::default, |Json(rules)| rules);
         let figures = Figures { on_hand, held, confirmed };
-        Ok(Self { key: LevelKey { sku, location }, figures, booked_on_hand, last_seq, rules })
+        let key = LevelKey { sku, location };
+        Ok(Self { key, figures, booked_on_hand, last_seq, on_hand_seq, rules })
     }
 }
 
 impl Part for &Level {
     fn write(self, sql: &mut Sql) {
-        let Level { key, figures, booked_on_hand, last_seq, .. } = self;
-        let Figures { on_hand, held, confirmed } = *figures;
-        (&key.sku, &key.location, on_hand, held, confirmed, *booked_on_hand, *last_seq).write(sql);
+        let Level { ref key, figures, booked_on_hand, last_seq, on_hand_seq, .. } = *self;
+        let Figures { on_hand, held, confirmed } = figures;
+        (&key.sku, &key.location, on_hand, held, confirmed, booked_on_hand, last_seq, on_hand_seq)
+            .write(sql);
     }
 }
 
@@ -244,7 +247,7 @@ pub fn writes(books: &Books, commit_id: Uuid) -> [Sql; 11] {
             List(changed_levels.map(level)),
             " ON DUPLICATE KEY UPDATE on_hand = VALUES(on_hand), held = VALUES(held), \
              confirmed = VALUES(confirmed), booked_on_hand = VALUES(booked_on_hand), \
-             last_seq = VALUES(last_seq)",
+             last_seq = VALUES(last_seq), on_hand_seq = VALUES(on_hand_seq)",
         ],
         sql![
             "INSERT INTO stock_history (sku, location, last_seq, at_ms, on_hand, held, confirmed, \

@@ -27,6 +27,9 @@ pub struct Columns {
     /// [default: expected_on_hand, if there is one]
     #[arg(long, value_name = "HEADER")]
     expected_on_hand_column: Option<String>,
+    /// [default: expected_version, if there is one]
+    #[arg(long, value_name = "HEADER")]
+    expected_version_column: Option<String>,
 }
 
 pub struct Row {
@@ -34,6 +37,8 @@ pub struct Row {
     pub level: LevelKey,
     pub on_hand: i64,
     pub expected: Option<i64>,
+    /// Of `on_hand`, in a row that was exported.
+    pub version: Option<i64>,
 }
 
 #[derive(Default)]
@@ -44,9 +49,9 @@ pub struct Sheet {
     pub ignored_columns: Vec<String>,
 }
 
-/// Where the SKU, `on_hand`, location and expected `on_hand` are in a row, and their headers.
+/// Where the SKU, `on_hand`, location, expected `on_hand` and its version are in a row, and their headers.
 struct Header {
-    places: [Option<usize>; 4],
+    places: [Option<usize>; 5],
     names: StringRecord,
 }
 
@@ -68,7 +73,7 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (u64, StringRecord
 
 impl Columns {
     /// For each column: its flag, the header given with it, and the headers that it otherwise has.
-    fn each(&self) -> [(&str, Option<&str>, &[&str]); 4] {
+    fn each(&self) -> [(&str, Option<&str>, &[&str]); 5] {
         [
             ("--sku-column", self.sku_column.as_deref(), &["sku", "Variant SKU"]),
             (
@@ -82,11 +87,16 @@ impl Columns {
                 self.expected_on_hand_column.as_deref(),
                 &["expected_on_hand"],
             ),
+            (
+                "--expected-version-column",
+                self.expected_version_column.as_deref(),
+                &["expected_version"],
+            ),
         ]
     }
 
     /// For each column, the cells of a row that could be its header.
-    fn find(&self, row: &StringRecord) -> [Vec<usize>; 4] {
+    fn find(&self, row: &StringRecord) -> [Vec<usize>; 5] {
         self.each().map(|(_, given, usual)| {
             let wanted: Vec<_> = given
                 .map_or(usual.iter().copied().map(plain).collect(), |given| vec![plain(given)]);
@@ -149,6 +159,14 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
         misquoted
             .map(|line| (line, "a quotation mark is never closed, or has text after it".into())),
     );
+    // Sorting a sheet with its header in it leaves rows above the header.
+    let titles = records(&text, delimiter).take_while(|(line, _)| *line < header_line);
+    for row in titles.filter_map(|(line, title)| header.row(line, &title).ok()?) {
+        let why = format!(
+            "this looks like a level, but is above the header on line {header_line}; move or remove it"
+        );
+        sheet.errors.push((row.line, why));
+    }
     for (line, record) in body().take_while(|(line, _)| misquoted.is_none_or(|end| *line < end)) {
         has_skus |= !header.cell(&record, 0).is_empty();
         match header.row(line, &record) {
@@ -215,8 +233,8 @@ impl Header {
 
     /// `None` for a row that says nothing about stock.
     fn row(&self, line: u64, record: &StringRecord) -> Result<Option<Row>, String> {
-        let [sku, on_hand, location, expected] =
-            [0, 1, 2, 3].map(|column| self.cell(record, column));
+        let [sku, on_hand, location, expected, version] =
+            [0, 1, 2, 3, 4].map(|column| self.cell(record, column));
         if sku.is_empty() && on_hand.is_empty() {
             return Ok(None);
         }
@@ -237,6 +255,7 @@ impl Header {
             ),
             on_hand: cell::units(on_hand).map_err(named(1))?,
             expected: given(expected).map(cell::units).transpose().map_err(named(3))?,
+            version: given(version).map(cell::units).transpose().map_err(named(4))?,
         }))
     }
 }

@@ -24,7 +24,7 @@ pub async fn catalogue(rig: &Rig<'_>, range: Range<u32>, units: u64) -> Result<(
         rig.million()
     );
     rig.seed(&format!(
-        "INSERT INTO stock_levels SELECT name, 'default', {units}, 0, 0, {units}, 1 {names}; \
+        "INSERT INTO stock_levels SELECT name, 'default', {units}, 0, 0, {units}, 1, 1 {names}; \
          INSERT INTO stock_history SELECT name, 'default', 1, 0, {units}, 0, 0, '[[\"set\",{units},0,0,null]]' {names}; \
          INSERT INTO products (id, name, skus) SELECT name, name, JSON_ARRAY(name) {names}; \
          INSERT INTO counts SELECT 'counter', name, 1 {names}"
@@ -202,7 +202,7 @@ pub async fn expiry(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
     let holds = format!("FROM ({}) AS holds", rig.million());
     let server = rig.start(Stockade).await?;
     rig.seed(&format!(
-        "BEGIN; INSERT INTO stock_levels VALUES ('hot', 'default', {UNITS}, 1000000, 0, {UNITS}, 1); \
+        "BEGIN; INSERT INTO stock_levels VALUES ('hot', 'default', {UNITS}, 1000000, 0, {UNITS}, 1, 1); \
          INSERT INTO stock_history VALUES ('hot', 'default', 1, 0, {UNITS}, 1000000, 0, '[[\"opening\",{UNITS},1000000,0,null]]'); \
          INSERT INTO reservations SELECT LEFT(SHA2(n, 256), 32), 'held', '[[[\"hot\",\"default\",1]],0,0,{{\"until\":1}}]' {holds} ORDER BY 1; \
          SET group_concat_max_len = 100000; \
