@@ -99,6 +99,32 @@ async fn without_a_key_only_availability_and_ones_own_likes_show() {
         );
         assert_eq!(page["likes"]["liked"], json!(credential.as_ref().map(|_| false)));
     }
+
+    api.rules("mug-blue", json!({"backorder": 2})).await;
+    let page = api.anonymous("GET", "/v1/products/mug/page").await.is(200);
+    assert_eq!(page["availability"][0]["can_backorder"], true);
+}
+
+#[tokio::test]
+async fn a_token_is_good_from_its_nbf_and_for_no_audience() {
+    let shop = Shop::new().await;
+    let (api, now) = (shop.start().await, now_seconds());
+    for (claim, value, status) in
+        [("nbf", json!(now - 60), 200), ("nbf", json!(now + 60), 401), ("aud", json!("mail"), 401)]
+    {
+        let token = sign(&json!({"sub": "ada", "exp": now + 600, claim: value}), TOKEN_SECRET);
+        api.with(&token).get("/v1/likes/mug").await.is(status);
+    }
+}
+
+#[tokio::test]
+async fn a_shoppers_hold_is_no_longer_than_their_cap_by_default() {
+    let shop = Shop::new().await;
+    let api = shop.start_with([("STOCKADE_HOLD_SECONDS", "86400".into())]).await;
+    api.stock("mug", 10).await;
+    let hold = api.with(&token("ada")).cart(&[("mug", 1)]).await.is(201);
+    let time = |field| chrono::DateTime::parse_from_rfc3339(hold[field].as_str().unwrap()).unwrap();
+    assert_eq!((time("expires_at") - time("created_at")).num_seconds(), 900);
 }
 
 #[tokio::test]

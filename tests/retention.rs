@@ -92,3 +92,21 @@ async fn retention_counts_from_the_final_state_and_leaves_an_opening_balance() {
     eventually(async || shop.number("SELECT COUNT(*) FROM reservations").await == 1).await;
     shop.audit().await;
 }
+
+#[tokio::test]
+async fn reservations_that_expired_were_cancelled_or_were_barred_are_pruned_too() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("a", 10).await;
+    api.hold("expired", "a", 1, 1).await.is(201);
+    api.hold("cancelled", "a", 1, 60).await.is(201);
+    for (id, step) in [("cancelled", "confirm"), ("cancelled", "cancel"), ("barred", "release")] {
+        api.step(id, step).await.is(200);
+    }
+    eventually(async || api.status("expired").await == "expired").await;
+
+    age(&shop).await;
+    age(&shop).await;
+    eventually(async || shop.number("SELECT COUNT(*) FROM reservations").await == 0).await;
+    shop.audit().await;
+}
