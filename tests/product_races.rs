@@ -114,6 +114,26 @@ async fn a_read_between_the_first_delete_and_the_commit_is_not_left_cached() {
 }
 
 #[tokio::test]
+async fn a_reader_does_not_wait_for_one_cancelled_load_after_another() {
+    let shop = with_old_product(Shop::new().await).await;
+    let api = shop.start_with([no_binlog()]).await;
+    api.product("b").await.is(404);
+    let other = shop.redis.keys("*:product:b").await.remove(0);
+    shop.redis.run::<()>(&["HDEL", &other, "body"]).await;
+    shop.redis.run::<()>(&["HSET", &other, "lease", "first"]).await;
+
+    let reader = shop.start_with([no_binlog()]).await;
+    let (started, read) = (Instant::now(), reader.product("b").spawn());
+    eventually(async || {
+        shop.redis.run::<()>(&["HSET", &other, "lease", &format!("{:?}", started.elapsed())]).await;
+        read.is_finished()
+    })
+    .await;
+    assert!(started.elapsed() < Duration::from_secs(5));
+    assert_eq!(read.await.unwrap().unwrap().layer(), "fwd=bypass");
+}
+
+#[tokio::test]
 async fn a_fill_that_fails_gives_its_lease_up_at_once() {
     let shop = with_old_product(Shop::new().await).await;
     let (proxy, through_proxy) = shop.mysql_proxy().await;

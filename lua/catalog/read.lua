@@ -7,7 +7,8 @@
 -- ARGV[3]      how long a lease lasts, in ms
 -- ARGV[4]      how long before its end an entry is loaded again, in ms
 -- Returns      { state, body, ms to live } for each product. The state is 'hit', 'refresh' (a hit,
---              and a lease), 'lease', or 'wait' for someone else's lease
+--              and a lease), 'lease', or 'wait' for someone else's lease, which is then in the
+--              place of the body
 
 local node, token = ARGV[1] .. '/', ARGV[2]
 
@@ -36,6 +37,6 @@ for i = 2, #KEYS do
     redis.call('PEXPIRE', key, ARGV[3])
     state = 'lease'
   end
-  results[i - 1] = { state, body or '', ttl }
+  results[i - 1] = { state, body or leased or '', ttl }
 end
 return results

@@ -11,6 +11,7 @@ use crate::findings::{Findings, Scope};
 use crate::store::keys::Shard;
 use crate::store::mysql::{self, Session};
 use crate::store::record::Record;
+use crate::store::sql::sql;
 use crate::value::Id;
 
 /// A write's invalidation may take this long under faults, so until then a difference is no mismatch.
@@ -69,8 +70,12 @@ impl Catalog {
             }
         }
         if is_cut_short {
-            let missed =
-                (session.count("products").await? as usize).saturating_sub(checked).min(left);
+            let most = i64::try_from(left.saturating_add(checked)).unwrap_or(i64::MAX);
+            let count =
+                sql!["SELECT COUNT(*) FROM (SELECT 1 FROM products LIMIT ", most, ") AS few"];
+            let [rows] = session.run([count]).await?;
+            let (products,): (i64,) = mysql::decode_one(&rows)?;
+            let missed = (products as usize).saturating_sub(checked);
             findings.checked(missed);
             findings.unchecked(missed);
         }

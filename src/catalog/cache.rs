@@ -31,6 +31,8 @@ pub struct Lookup {
     pub hit: Option<(Option<Document>, Duration)>,
     /// Whether it is the caller's to load.
     pub leased: bool,
+    /// The lease of someone else who is loading it.
+    pub awaited: Option<Vec<u8>>,
 }
 
 /// What a load found.
@@ -95,6 +97,7 @@ impl Cache {
                     .saturating_sub(self.refresh_ahead());
                 ((!body.is_empty()).then(|| Document::new(&body)), ttl)
             }),
+            awaited: (state == "wait").then_some(body),
         };
         Ok(found.into_iter().map(lookup).collect())
     }

@@ -75,6 +75,7 @@ impl Shared {
         loop {
             if let Some(until) = pushes.heard_until().await? {
                 self.trust.renew(Source::Push, until);
+                self.trust.renew(Source::UnseenRows, until);
             }
             metrics::gauge!("stockade_product_memory_bytes").set(self.memory.bytes() as f64);
             let _ = tokio::time::timeout(PING_EVERY, pushes.ended()).await;

@@ -36,6 +36,9 @@ struct Want {
     id: Id,
     jobs: Vec<Job>,
     ticket: Ticket,
+    /// The lease that it last waited on, and whether that was not the first.
+    awaited: Option<Vec<u8>>,
+    is_overtaken: bool,
 }
 
 impl Want {
@@ -62,8 +65,13 @@ pub async fn run(shared: Arc<Shared>, mut batches: Batches<Id, Served>) {
             by_id.entry(job.request.clone()).or_default().push(job);
         }
         let memory = &loader.shared.memory;
-        let wants =
-            by_id.into_iter().map(|(id, jobs)| Want { ticket: memory.ticket(&id), id, jobs });
+        let wants = by_id.into_iter().map(|(id, jobs)| Want {
+            ticket: memory.ticket(&id),
+            id,
+            jobs,
+            awaited: None,
+            is_overtaken: false,
+        });
         let waiting = loader.look(wants.collect(), Layer::Redis).await;
         if !waiting.is_empty() {
             loader.shared.cache.stores.tasks.spawn(loader.clone().wait(waiting));
@@ -77,7 +85,7 @@ impl Loader {
         let Shared { cache, memory, trust, .. } = &*self.shared;
         // Checked after the tickets were taken: a failed delete ends trust first, then voids them.
         let now = Instant::now();
-        if !trust.holds(now) {
+        if !trust.holds_in_redis(now) {
             self.start_load(wants, None).await;
             return Vec::new();
         }
@@ -95,15 +103,18 @@ impl Loader {
                 bypassing.extend(wants);
                 continue;
             };
-            for (mut want, Lookup { hit, leased: ours }) in wants.into_iter().zip(found) {
+            for (mut want, Lookup { hit, leased: ours, awaited }) in wants.into_iter().zip(found) {
                 if let Some((document, ttl)) = &hit {
                     memory.offer(&want.id, document, Some((want.ticket, now + *ttl)));
                     let jobs = std::mem::take(&mut want.jobs);
-                    Want { id: want.id.clone(), jobs, ..want }.answer(document.as_ref(), hit_layer);
+                    Want { id: want.id.clone(), jobs, awaited: None, ..want }
+                        .answer(document.as_ref(), hit_layer);
                 }
                 if ours {
                     leased.push(want);
-                } else if hit.is_none() {
+                } else if let Some(lease) = awaited {
+                    want.is_overtaken |=
+                        want.awaited.replace(lease.clone()).is_some_and(|last| last != lease);
                     waiting.push(want);
                 }
             }
@@ -116,14 +127,16 @@ impl Loader {
     async fn wait(self, mut wants: Vec<Want>) {
         let started = Instant::now();
         for pause in pauses(LOOK_AGAIN, LEASE / 20) {
-            // Longer than a load may take. One of the waiters takes over from a loader that died.
-            if wants.is_empty() || started.elapsed() >= QUEUE_WAIT {
-                break;
-            }
             tokio::time::sleep(pause).await;
             wants = self.look(wants, Layer::Collapsed).await;
+            // One slow load is waited out. Where loads keep being cancelled, nothing may ever be filled.
+            let patience = |want: &Want| if want.is_overtaken { LEASE * 3 / 2 } else { QUEUE_WAIT };
+            let tired = wants.extract_if(.., |want| started.elapsed() >= patience(want)).collect();
+            self.start_load(tired, None).await;
+            if wants.is_empty() {
+                break;
+            }
         }
-        self.start_load(wants, None).await;
     }
 
     async fn start_load(&self, wants: Vec<Want>, lease: Option<Uuid>) {

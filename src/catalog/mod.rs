@@ -93,12 +93,17 @@ impl Catalog {
     }
 
     pub fn is_trusted(&self) -> bool {
-        self.shared.trust.holds(Instant::now())
+        self.shared.trust.holds_in_memory(Instant::now())
     }
 
     pub fn read(&self, id: &Id) -> impl Future<Output = Result<Served, Unavailable>> {
         let now = Instant::now();
-        let copy = self.shared.trust.holds(now).then(|| self.shared.memory.get(id, now)).flatten();
+        let copy = self
+            .shared
+            .trust
+            .holds_in_memory(now)
+            .then(|| self.shared.memory.get(id, now))
+            .flatten();
         let served = match copy {
             Some(document) => Either::Left(ok(Served { document, layer: Layer::Memory })),
             None => Either::Right(self.loads.submit(id.clone(), 1)),

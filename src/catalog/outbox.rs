@@ -161,7 +161,7 @@ impl Shared {
         }
         // Rows may have come and gone unseen. Only a new ping shows that their pushes were heard.
         if last.as_ref().is_some_and(|last| last.started.elapsed() >= ROW_STAYS) {
-            self.trust.doubt(Source::Push);
+            self.trust.doubt(Source::UnseenRows);
         }
         self.trust.renew(Source::Outbox, pass.started);
         *last = Some(pass);

@@ -15,13 +15,15 @@ pub enum Source {
     Outbox,
     /// Changes made in SQL.
     Binlog,
+    /// Pushes for rows of the outbox that came and went unseen. Only the copies in memory need them.
+    UnseenRows,
 }
 
 impl Source {
     /// The longest that a missed invalidation from here may go unnoticed.
     fn grace(self) -> Duration {
         Duration::from_millis(match self {
-            Self::Push | Self::Outbox => 900,
+            Self::Push | Self::Outbox | Self::UnseenRows => 900,
             // Its invalidations travel by push, so the two add up.
             Self::Binlog => 4_000,
         })
@@ -29,7 +31,7 @@ impl Source {
 }
 
 /// By source. `None` for one that isn't in use.
-pub struct Trust(RwLock<[Option<Standing>; 3]>);
+pub struct Trust(RwLock<[Option<Standing>; 4]>);
 
 #[derive(Clone, Copy)]
 struct Standing {
@@ -41,11 +43,19 @@ impl Trust {
     pub fn new(binlog: bool) -> Self {
         let now = Instant::now();
         let unproven = Some(Standing { until: now, doubted_at: now });
-        Self(RwLock::new([unproven, unproven, unproven.filter(|_| binlog)]))
+        Self(RwLock::new([unproven, unproven, unproven.filter(|_| binlog), unproven]))
     }
 
-    pub fn holds(&self, now: Instant) -> bool {
-        self.0.read().iter().flatten().all(|source| now < source.until)
+    pub fn holds_in_redis(&self, now: Instant) -> bool {
+        Self::all_hold(&self.0.read()[..Source::UnseenRows as usize], now)
+    }
+
+    pub fn holds_in_memory(&self, now: Instant) -> bool {
+        Self::all_hold(&*self.0.read(), now)
+    }
+
+    fn all_hold(sources: &[Option<Standing>], now: Instant) -> bool {
+        sources.iter().flatten().all(|source| now < source.until)
     }
 
     pub fn holds_for(&self, source: Source) -> bool {
