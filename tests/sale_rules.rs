@@ -147,6 +147,8 @@ async fn a_retry_just_after_a_sales_end_finds_its_original_that_is_still_committ
     eventually(async || api.metric("stockade_gate_requests_total").await > 0.0).await;
     // Without a key it can't be a retry, and needn't wait.
     api.deduct("drop", 1).await.problem(409, "sale_ended");
+    // Nor can one whose units aren't there.
+    api.deduct("drop", 11).key("too many").await.problem(409, "sale_ended");
     drop(commit);
 
     original.await.unwrap().unwrap().is(201);

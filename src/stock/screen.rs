@@ -118,10 +118,14 @@ impl Screen {
 }
 
 /// Whether this may be the retry of a cart that was taken just before the sale's end, and isn't
-/// committed yet. Only the level's lock waits for that.
+/// committed yet. Its units would still show, and only the level's lock waits for it.
 fn may_be_committing(books: &Books, cart: &Cart, refusal: &Refusal) -> bool {
     let Refusal::SaleEnded(sku) = refusal else { return false };
-    let line = cart.lines.iter().find(|line| line.level.sku == *sku);
-    let end = line.and_then(|line| books.levels.get(&line.level)?.rules.ends_at());
-    cart.keyed && end.is_some_and(|end| books.now < end.plus_seconds(LOCK_LASTS_SECONDS))
+    let mut lines = cart.lines.iter().map(|line| (line, &books.levels[&line.level]));
+    let has_units = lines.clone().all(|(line, level)| line.quantity <= level.sellable());
+    let end =
+        lines.find(|(line, _)| line.level.sku == *sku).and_then(|(_, level)| level.rules.ends_at());
+    cart.keyed
+        && has_units
+        && end.is_some_and(|end| books.now < end.plus_seconds(LOCK_LASTS_SECONDS))
 }
