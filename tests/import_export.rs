@@ -81,6 +81,7 @@ async fn nothing_is_applied_from_a_file_with_errors_and_each_is_named_by_line() 
         ("sku,on_hand\na,1\nb,2\nTotal,3\n", "line 4: this looks like a total"),
         ("sku,on_hand\na,1\nsku,location,on_hand\nb,x,2\n", "line 3: "),
         ("a,5\nsku,on_hand\nt,7\n", "line 1: this looks like a level, but is above the header"),
+        ("a,5\nsku,on_hand\n", "line 1: this looks like a level"),
         (&format!("{HEADER}4-Mar,default,50,0,2\n"), "line 2: there is no level for `4-Mar`"),
     ] {
         assert!(import(&shop, file, &[]).await.1.contains(cause), "{file}");
@@ -144,24 +145,28 @@ async fn an_old_file_does_not_restock_a_delivery_that_has_sold_out() {
 
 #[tokio::test]
 async fn a_sale_between_the_check_and_the_write_is_kept() {
-    let shop = Shop::new().await;
-    let api = shop.start().await;
-    api.stock("a", 10).await;
-    let (proxy, (_, url)) = shop.mysql_proxy().await;
-    let mut trap = proxy.trap("FOR UPDATE", Fate::HoldRequest);
-    let sale = async {
-        trap.sprung().await;
-        api.deduct("a", 1).await.is(201);
-        drop(trap);
-    };
-    let options = ["--database-url", &url];
-    let ((status, said), ()) =
-        tokio::join!(import(&shop, "sku,on_hand,expected_on_hand\na,50,10", &options), sale);
-    assert!(
-        status == 1 && said.contains("line 2: `a` at `default` changed during the import"),
-        "{said}"
-    );
-    assert_eq!(api.level("a").await[0], 9);
+    for (version, restocked) in [("", 0), ("1", 1)] {
+        let shop = Shop::new().await;
+        let api = shop.start().await;
+        api.stock("a", 10).await;
+        let (proxy, (_, url)) = shop.mysql_proxy().await;
+        let mut trap = proxy.trap("FOR UPDATE", Fate::HoldRequest);
+        let sale = async {
+            trap.sprung().await;
+            api.deduct("a", 1).await.is(201);
+            for _ in 0..restocked {
+                api.post("/v1/stock/a/adjustments", json!({"delta": 1})).await.is(200);
+            }
+            drop(trap);
+        };
+        let (file, options) = (format!("{HEADER}a,,50,10,{version}"), ["--database-url", &url]);
+        let ((status, said), ()) = tokio::join!(import(&shop, file, &options), sale);
+        assert!(
+            status == 1 && said.contains("line 2: `a` at `default` changed during the import"),
+            "{said}"
+        );
+        assert_eq!(api.level("a").await[0], 9 + restocked);
+    }
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ use crate::value::{Delta, Id, Invalid, Units, fingerprint};
 pub fn recount(on_hand: Units, expected: Option<Units>, force: bool) -> Result<Change, Invalid> {
     let guard = match (expected, force) {
         (Some(_), true) => return Err(Invalid::new("force", "can't go with expected_on_hand")),
-        (Some(expected), false) => Guard::OnHand(expected.get()),
+        (Some(expected), false) => Guard::OnHand(expected.get(), None),
         (None, true) => Guard::Force,
         (None, false) => Guard::Absent,
     };

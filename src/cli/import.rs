@@ -153,7 +153,7 @@ impl Plan {
                     "{key} has changed since this file was made, though it has {current} on hand again; export it again, or use --force"
                 ));
             }
-            (Some(_), Some(expected)) => Guard::OnHand(expected),
+            (Some(_), Some(expected)) => Guard::OnHand(expected, version.filter(|_| !force)),
             (Some(_), None) if force => Guard::Force,
             (Some(current), None) => {
                 return refuse(format!(

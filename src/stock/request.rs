@@ -64,7 +64,8 @@ pub enum Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Guard {
     Absent,
-    OnHand(i64),
+    /// This `on_hand`, and if one is given, this version of it.
+    OnHand(i64, Option<i64>),
     Force,
 }
 

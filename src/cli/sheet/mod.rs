@@ -166,6 +166,7 @@ pub fn read(file: &[u8], columns: &Columns) -> Sheet {
             "this looks like a level, but is above the header on line {header_line}; move or remove it"
         );
         sheet.errors.push((row.line, why));
+        has_skus = true;
     }
     for (line, record) in body().take_while(|(line, _)| misquoted.is_none_or(|end| *line < end)) {
         has_skus |= !header.cell(&record, 0).is_empty();

@@ -37,12 +37,15 @@ fn adjust(
 
 fn set(books: &mut Books, key: &LevelKey, on_hand: i64, guard: Guard) -> Result<How, Refusal> {
     let (before, how) = match (books.levels.get(key), guard) {
-        (None, Guard::OnHand(1..)) => return Err(Refusal::UnknownSku(vec![key.clone()])),
+        (None, Guard::OnHand(1.., _)) => return Err(Refusal::UnknownSku(vec![key.clone()])),
         (None, _) => {
             books.open_level(key);
             (0, How::Created)
         }
-        (Some(level), Guard::OnHand(expected)) if level.figures.on_hand != expected => {
+        (Some(level), Guard::OnHand(expected, version))
+            if level.figures.on_hand != expected
+                || version.is_some_and(|version| version != level.on_hand_version()) =>
+        {
             return Err(Refusal::StockChanged(level.clone().into()));
         }
         (Some(level), _) if level.figures.on_hand == on_hand => return Ok(How::Applied),
