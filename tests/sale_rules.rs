@@ -157,6 +157,34 @@ async fn a_retry_just_after_a_sales_end_finds_its_original_that_is_still_committ
 }
 
 #[tokio::test]
+async fn new_rules_wait_for_a_sale_that_is_committing_and_so_never_refuse_its_retry() {
+    let shop = Shop::new().await;
+    let (proxy, through_proxy) = shop.mysql_proxy().await;
+    let (slow, api) = tokio::join!(shop.start_with([through_proxy, no_binlog()]), shop.start());
+    api.stock("drop", 10).await;
+    api.stock("other", 10).await;
+    let postponed = json!({"starts_at": "2999-01-01T00:00:00Z"});
+
+    let mut commit = proxy.trap("INSERT INTO ledger_commits", Fate::HoldRequest);
+    let original = slow.deduct("drop", 1).key("k").spawn();
+    commit.sprung().await;
+    let change = api.put("/v1/stock/drop/rules", postponed.clone()).spawn();
+    let waiting = "SELECT COUNT(*) FROM information_schema.processlist \
+        WHERE db = DATABASE() AND info LIKE 'SELECT 1 FROM stock_levels%'";
+    eventually(async || change.is_finished() || shop.number(waiting).await > 0).await;
+    let retry = api.deduct("drop", 1).key("k").spawn();
+    eventually(async || api.metric("stockade_gate_requests_total").await > 0.0).await;
+    // Batches go in order, so the retry has now been screened.
+    api.deduct("other", 1).await.is(201);
+    drop(commit);
+
+    original.await.unwrap().unwrap().is(201);
+    assert!(retry.await.unwrap().unwrap().replayed());
+    api.rules("drop", postponed).await;
+    api.deduct("drop", 1).key("other").await.problem(409, "sale_not_started");
+}
+
+#[tokio::test]
 async fn backorders_are_promised_up_to_the_allowance_and_shipped_when_stock_comes() {
     let shop = Shop::new().await;
     let api = shop.start().await;

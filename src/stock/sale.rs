@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::Stock;
 use super::gate::Gate;
 use super::model::Level;
+use super::tables::FROM_LEVELS;
 use crate::store::sql::{NOW, sql};
 use crate::store::{Unavailable, mysql};
 use crate::value::{Id, Time};
@@ -59,9 +60,12 @@ impl Stock {
              limit_per_user = VALUES(limit_per_user), starts_at_ms = VALUES(starts_at_ms), \
              ends_at_ms = VALUES(ends_at_ms), backorder = VALUES(backorder)",
         ];
+        // Waits for sales that are committing, whose retries the new rules might otherwise refuse.
+        let lock = sql!["SELECT 1", FROM_LEVELS, " WHERE sku = ", sku, " FOR UPDATE"];
         let (mut session, _turn) = self.stores.mysql.aside().await?;
-        let [_, levels] =
-            session.run([store, sql![Level::select_all(), " WHERE sku = ", sku]]).await?;
+        session.begin();
+        let [_, _, levels] =
+            session.commit([lock, store, sql![Level::select_all(), " WHERE sku = ", sku]]).await?;
         Gate(self.stores.clone()).repair(&mysql::decode(&levels)?).await;
         Ok(true)
     }

@@ -20,7 +20,7 @@ use crate::value::{Id, Time, is_default};
 const LEVEL_COLUMNS: &str =
     "sku, location, on_hand, held, confirmed, booked_on_hand, last_seq, on_hand_seq";
 /// The index hint keeps a locking read off rows that it doesn't name, in a small table too.
-const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
+pub const FROM_LEVELS: &str = " FROM stock_levels FORCE INDEX (PRIMARY)";
 const RESERVATION_COLUMNS: &str = "id, status, details";
 
 impl Level {
