@@ -116,13 +116,13 @@ async fn a_read_between_the_first_delete_and_the_commit_is_not_left_cached() {
 #[tokio::test]
 async fn a_reader_does_not_wait_for_one_cancelled_load_after_another() {
     let shop = with_old_product(Shop::new().await).await;
-    let api = shop.start_with([no_binlog()]).await;
+    let (api, reader) =
+        tokio::join!(shop.start_with([no_binlog()]), shop.start_with([no_binlog()]));
     api.product("b").await.is(404);
     let other = shop.redis.keys("*:product:b").await.remove(0);
     shop.redis.run::<()>(&["HDEL", &other, "body"]).await;
     shop.redis.run::<()>(&["HSET", &other, "lease", "first"]).await;
 
-    let reader = shop.start_with([no_binlog()]).await;
     let (started, read) = (Instant::now(), reader.product("b").spawn());
     eventually(async || {
         shop.redis.run::<()>(&["HSET", &other, "lease", &format!("{:?}", started.elapsed())]).await;
@@ -131,6 +131,25 @@ async fn a_reader_does_not_wait_for_one_cancelled_load_after_another() {
     .await;
     assert!(started.elapsed() < Duration::from_secs(5));
     assert_eq!(read.await.unwrap().unwrap().layer(), "fwd=bypass");
+}
+
+#[tokio::test]
+async fn a_reader_waits_for_a_slow_load_that_took_over_from_another() {
+    let shop = with_old_product(Shop::new().await).await;
+    let (api, reader) =
+        tokio::join!(shop.start_with([no_binlog()]), shop.start_with([no_binlog()]));
+    api.product("b").await.is(404);
+    let key = shop.redis.keys("*:product:b").await.remove(0);
+    let absence: Vec<u8> = shop.redis.run(&["HGET", &key, "body"]).await;
+    shop.redis.run::<()>(&["HSET", &key, "lease", "first"]).await;
+    shop.redis.run::<()>(&["HDEL", &key, "body"]).await;
+
+    let read = reader.product("b").spawn();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    shop.redis.run::<()>(&["HSET", &key, "lease", "second"]).await;
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    shop.redis.run::<()>(&["HSET", &key, "body", str::from_utf8(&absence).unwrap()]).await;
+    assert_eq!(read.await.unwrap().unwrap().layer(), "fwd=miss; collapsed");
 }
 
 #[tokio::test]

@@ -36,9 +36,8 @@ struct Want {
     id: Id,
     jobs: Vec<Job>,
     ticket: Ticket,
-    /// The lease that it last waited on, and whether that was not the first.
-    awaited: Option<Vec<u8>>,
-    is_overtaken: bool,
+    /// The leases that it has waited on.
+    awaited: Vec<Vec<u8>>,
 }
 
 impl Want {
@@ -69,8 +68,7 @@ pub async fn run(shared: Arc<Shared>, mut batches: Batches<Id, Served>) {
             ticket: memory.ticket(&id),
             id,
             jobs,
-            awaited: None,
-            is_overtaken: false,
+            awaited: Vec::new(),
         });
         let waiting = loader.look(wants.collect(), Layer::Redis).await;
         if !waiting.is_empty() {
@@ -107,14 +105,14 @@ impl Loader {
                 if let Some((document, ttl)) = &hit {
                     memory.offer(&want.id, document, Some((want.ticket, now + *ttl)));
                     let jobs = std::mem::take(&mut want.jobs);
-                    Want { id: want.id.clone(), jobs, awaited: None, ..want }
+                    Want { id: want.id.clone(), jobs, awaited: Vec::new(), ..want }
                         .answer(document.as_ref(), hit_layer);
                 }
                 if ours {
                     leased.push(want);
                 } else if let Some(lease) = awaited {
-                    want.is_overtaken |=
-                        want.awaited.replace(lease.clone()).is_some_and(|last| last != lease);
+                    want.awaited.push(lease);
+                    want.awaited.dedup();
                     waiting.push(want);
                 }
             }
@@ -129,8 +127,10 @@ impl Loader {
         for pause in pauses(LOOK_AGAIN, LEASE / 20) {
             tokio::time::sleep(pause).await;
             wants = self.look(wants, Layer::Collapsed).await;
-            // One slow load is waited out. Where loads keep being cancelled, nothing may ever be filled.
-            let patience = |want: &Want| if want.is_overtaken { LEASE * 3 / 2 } else { QUEUE_WAIT };
+            // A slow load is waited out, and so is one that takes over from it. Where loads keep
+            // being cancelled, nothing may ever be filled.
+            let patience =
+                |want: &Want| if want.awaited.len() > 2 { LEASE * 3 / 2 } else { QUEUE_WAIT };
             let tired = wants.extract_if(.., |want| started.elapsed() >= patience(want)).collect();
             self.start_load(tired, None).await;
             if wants.is_empty() {
