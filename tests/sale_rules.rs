@@ -137,7 +137,7 @@ async fn a_retry_just_after_a_sales_end_finds_its_original_that_is_still_committ
     let (proxy, through_proxy) = shop.mysql_proxy().await;
     let (slow, api) = tokio::join!(shop.start_with([through_proxy, no_binlog()]), shop.start());
     api.stock("drop", 10).await;
-    api.rules("drop", json!({"ends_at": "2999-01-01T00:00:00Z"})).await;
+    api.rules("drop", json!({"ends_at": "2999-01-01T00:00:00Z", "backorder": 5})).await;
 
     let mut commit = proxy.trap("INSERT INTO ledger_commits", Fate::HoldRequest);
     let original = slow.deduct("drop", 1).key("k").spawn();
@@ -170,7 +170,7 @@ async fn new_rules_wait_for_a_sale_that_is_committing_and_so_never_refuse_its_re
     commit.sprung().await;
     let change = api.put("/v1/stock/drop/rules", postponed.clone()).spawn();
     let waiting = "SELECT COUNT(*) FROM information_schema.processlist \
-        WHERE db = DATABASE() AND info LIKE 'SELECT 1 FROM stock_levels%'";
+        WHERE db = DATABASE() AND id <> CONNECTION_ID() AND info LIKE '% 1 FROM stock_levels%'";
     eventually(async || change.is_finished() || shop.number(waiting).await > 0).await;
     let retry = api.deduct("drop", 1).key("k").spawn();
     eventually(async || api.metric("stockade_gate_requests_total").await > 0.0).await;
@@ -180,8 +180,20 @@ async fn new_rules_wait_for_a_sale_that_is_committing_and_so_never_refuse_its_re
 
     original.await.unwrap().unwrap().is(201);
     assert!(retry.await.unwrap().unwrap().replayed());
+    change.await.unwrap().unwrap();
     api.rules("drop", postponed).await;
     api.deduct("drop", 1).key("other").await.problem(409, "sale_not_started");
+}
+
+#[tokio::test]
+async fn new_rules_give_up_on_a_level_that_stays_locked_and_change_nothing() {
+    let shop = Shop::new().await;
+    let api = shop.start().await;
+    api.stock("drop", 10).await;
+    let lock = shop.sql("BEGIN; SELECT * FROM stock_levels FOR UPDATE").await;
+    api.put("/v1/stock/drop/rules", json!({"limit_per_user": 1})).await.problem(503, "locked");
+    drop(lock);
+    api.deduct("drop", 2).await.is(201);
 }
 
 #[tokio::test]

@@ -94,6 +94,11 @@ impl Level {
         ((on_hand + self.rules.backorder).min(MAX_NUMBER) - held - confirmed).max(0)
     }
 
+    /// What a cart of this status can take. Only units that are on the shelf can be shipped at once.
+    pub fn supply(&self, status: Status) -> i64 {
+        if status == Status::Fulfilled { self.figures.available() } else { self.sellable() }
+    }
+
     /// What `on_hand` has gained in SQL since the last movement.
     pub fn unbooked(&self) -> i64 {
         self.figures.on_hand - self.booked_on_hand

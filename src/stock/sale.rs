@@ -1,5 +1,8 @@
 //! A SKU's sale rules, and their table.
 
+use std::time::Duration;
+
+use backon::Retryable;
 use serde::Deserialize;
 
 use super::Stock;
@@ -7,8 +10,11 @@ use super::gate::Gate;
 use super::model::Level;
 use super::tables::FROM_LEVELS;
 use crate::store::sql::{NOW, sql};
-use crate::store::{Unavailable, mysql};
+use crate::store::{Unavailable, mysql, retries};
 use crate::value::{Id, Time};
+
+/// Short, since a change of rules holds some of a SKU's levels while it waits for another.
+const LOCK_PATIENCE: Duration = Duration::from_millis(100);
 
 /// In the order of `RULES_OF_LEVEL`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -62,10 +68,15 @@ impl Stock {
         ];
         // Waits for sales that are committing, whose retries the new rules might otherwise refuse.
         let lock = sql!["SELECT 1", FROM_LEVELS, " WHERE sku = ", sku, " FOR UPDATE"];
-        let (mut session, _turn) = self.stores.mysql.aside().await?;
-        session.begin();
-        let [_, _, levels] =
-            session.commit([lock, store, sql![Level::select_all(), " WHERE sku = ", sku]]).await?;
+        let read = sql![Level::select_all(), " WHERE sku = ", sku];
+        let statements = [lock.within(LOCK_PATIENCE), store, read];
+        let attempt = || async {
+            let (mut session, _turn) = self.stores.mysql.aside().await?;
+            session.begin();
+            Ok(session.commit(statements.clone()).await?)
+        };
+        let is_locked = |why: &Unavailable| matches!(why, Unavailable::Locked);
+        let [_, _, levels] = attempt.retry(retries()).when(is_locked).await?;
         Gate(self.stores.clone()).repair(&mysql::decode(&levels)?).await;
         Ok(true)
     }

@@ -122,7 +122,7 @@ impl Screen {
 fn may_be_committing(books: &Books, cart: &Cart, refusal: &Refusal) -> bool {
     let Refusal::SaleEnded(sku) = refusal else { return false };
     let mut lines = cart.lines.iter().map(|line| (line, &books.levels[&line.level]));
-    let has_units = lines.clone().all(|(line, level)| line.quantity <= level.sellable());
+    let has_units = lines.clone().all(|(line, level)| line.quantity <= level.supply(cart.status));
     let end =
         lines.find(|(line, _)| line.level.sku == *sku).and_then(|(_, level)| level.rules.ends_at());
     cart.keyed

@@ -29,12 +29,7 @@ pub fn admit(
             on_sale(books, level)?;
         }
         limited.extend(level.rules.limit_per_user.map(|limit| (n, level, limit)));
-        // Only units that are on the shelf can be shipped at once.
-        let supply = match after.status {
-            Status::Fulfilled => level.figures.available(),
-            _ => level.sellable(),
-        };
-        let available = supply + had(line);
+        let available = level.supply(after.status) + had(line);
         if available < line.quantity {
             short.push(Shortfall {
                 level: line.level.clone(),
