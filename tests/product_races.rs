@@ -52,6 +52,8 @@ async fn a_stalled_fill_is_refused_however_long_it_stalls() {
             eventually(async || shop.redis.keys("*:product:a").await.is_empty()).await;
             shop.sql("UPDATE products SET name = 'new'").await;
             slow.signal("CONT");
+            // Calls to Redis may have timed out meanwhile, and the fill would then not be sent.
+            eventually(async || slow.product("b").await.layer() != "fwd=bypass").await;
         } else {
             writer.put_product("a", "new").await.is(200);
         }
