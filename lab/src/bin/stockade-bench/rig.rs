@@ -264,10 +264,13 @@ impl<'o> Rig<'o> {
             drain = ended.elapsed();
         }
         run.seconds += drain.as_secs_f64();
-        // wrk leaves a request in flight on each connection, which may take effect too.
-        let (mut earlier, mut after) = (before, booked().await?);
-        while after != earlier {
+        // wrk leaves a request in flight on each connection, which may take effect too. One that
+        // waits for a stalled disk must not count towards the next run.
+        let open = "SELECT COUNT(*) FROM information_schema.innodb_trx WHERE trx_weight > 0";
+        let (mut earlier, mut after, mut writers) = (before, booked().await?, 0);
+        while after != earlier || writers > 0 {
             tokio::time::sleep(Duration::from_millis(300)).await;
+            writers = self.number(open).await?;
             (earlier, after) = (after, booked().await?);
         }
         let extra = after - before - run.wins;
