@@ -115,19 +115,26 @@ async fn a_read_between_the_first_delete_and_the_commit_is_not_left_cached() {
     assert_eq!(api.name("a").await, "new");
 }
 
-#[tokio::test]
-async fn a_reader_does_not_wait_for_one_cancelled_load_after_another() {
-    let shop = with_old_product(Shop::new().await).await;
+/// An instance that finds product `b` leased to someone else, its key, and the body that fills it.
+async fn behind_a_lease(shop: &Shop) -> (Instance, String, String) {
     let (api, reader) =
         tokio::join!(shop.start_with([no_binlog()]), shop.start_with([no_binlog()]));
     api.product("b").await.is(404);
-    let other = shop.redis.keys("*:product:b").await.remove(0);
-    shop.redis.run::<()>(&["HDEL", &other, "body"]).await;
-    shop.redis.run::<()>(&["HSET", &other, "lease", "first"]).await;
+    let key = shop.redis.keys("*:product:b").await.remove(0);
+    let absence = shop.redis.run(&["HGET", &key, "body"]).await;
+    shop.redis.run::<()>(&["HSET", &key, "lease", "first"]).await;
+    shop.redis.run::<()>(&["HDEL", &key, "body"]).await;
+    (reader, key, absence)
+}
+
+#[tokio::test]
+async fn a_reader_does_not_wait_for_one_cancelled_load_after_another() {
+    let shop = with_old_product(Shop::new().await).await;
+    let (reader, key, _) = behind_a_lease(&shop).await;
 
     let (started, read) = (Instant::now(), reader.product("b").spawn());
     eventually(async || {
-        shop.redis.run::<()>(&["HSET", &other, "lease", &format!("{:?}", started.elapsed())]).await;
+        shop.redis.run::<()>(&["HSET", &key, "lease", &format!("{:?}", started.elapsed())]).await;
         read.is_finished()
     })
     .await;
@@ -138,19 +145,13 @@ async fn a_reader_does_not_wait_for_one_cancelled_load_after_another() {
 #[tokio::test]
 async fn a_reader_waits_for_a_slow_load_that_took_over_from_another() {
     let shop = with_old_product(Shop::new().await).await;
-    let (api, reader) =
-        tokio::join!(shop.start_with([no_binlog()]), shop.start_with([no_binlog()]));
-    api.product("b").await.is(404);
-    let key = shop.redis.keys("*:product:b").await.remove(0);
-    let absence: Vec<u8> = shop.redis.run(&["HGET", &key, "body"]).await;
-    shop.redis.run::<()>(&["HSET", &key, "lease", "first"]).await;
-    shop.redis.run::<()>(&["HDEL", &key, "body"]).await;
+    let (reader, key, absence) = behind_a_lease(&shop).await;
 
     let read = reader.product("b").spawn();
     tokio::time::sleep(Duration::from_millis(500)).await;
     shop.redis.run::<()>(&["HSET", &key, "lease", "second"]).await;
     tokio::time::sleep(Duration::from_millis(1500)).await;
-    shop.redis.run::<()>(&["HSET", &key, "body", str::from_utf8(&absence).unwrap()]).await;
+    shop.redis.run::<()>(&["HSET", &key, "body", &absence]).await;
     assert_eq!(read.await.unwrap().unwrap().layer(), "fwd=miss; collapsed");
 }
 

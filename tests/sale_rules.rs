@@ -180,7 +180,8 @@ async fn new_rules_wait_for_a_sale_that_is_committing_and_so_never_refuse_its_re
 
     original.await.unwrap().unwrap().is(201);
     assert!(retry.await.unwrap().unwrap().replayed());
-    change.await.unwrap().unwrap();
+    // On a busy machine its patience may have run out.
+    assert!([200, 503].contains(&change.await.unwrap().unwrap().status));
     api.rules("drop", postponed).await;
     api.deduct("drop", 1).key("other").await.problem(409, "sale_not_started");
 }
