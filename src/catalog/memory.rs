@@ -1,9 +1,9 @@
 //! The in-process copy: bounded in bytes, and filled only under a ticket of its own.
 
-use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -11,7 +11,8 @@ use quick_cache::sync::Cache;
 use super::model::Document;
 use crate::value::Id;
 
-const STRIPES: usize = 4096;
+/// Past this many open tickets, all are made void. A load that fails leaves its own behind.
+const OPEN_TICKETS: usize = 65_536;
 
 #[derive(Clone)]
 struct Entry {
@@ -35,16 +36,22 @@ impl Weighter<Id, Entry> for ByBytes {
 #[derive(Clone, Copy)]
 pub struct Ticket {
     epoch: u64,
-    changes: u64,
+    serial: u64,
+}
+
+#[derive(Default)]
+struct Tickets {
+    /// The serial that still holds for each product. Its loads share it.
+    open: HashMap<Id, u64>,
+    issued: u64,
 }
 
 pub struct Memory {
     entries: Cache<Id, Entry, ByBytes>,
     /// Entries of an earlier epoch don't count.
     epoch: AtomicU64,
-    /// Counts of changes. Products that share a stripe only cost each other a fill.
-    stripes: Box<[Mutex<u64>]>,
-    hasher: foldhash::fast::RandomState,
+    /// Held for each change to `entries`. Hits don't take it.
+    tickets: Mutex<Tickets>,
 }
 
 impl Memory {
@@ -52,8 +59,7 @@ impl Memory {
         Self {
             entries: Cache::with_weighter((bytes / 2048) as usize + 1, bytes, ByBytes),
             epoch: AtomicU64::new(0),
-            stripes: (0..STRIPES).map(|_| Mutex::new(0)).collect(),
-            hasher: Default::default(),
+            tickets: Mutex::default(),
         }
     }
 
@@ -65,27 +71,33 @@ impl Memory {
     }
 
     pub fn ticket(&self, id: &Id) -> Ticket {
-        Ticket { epoch: self.epoch.load(Ordering::Acquire), changes: *self.stripe(id).lock() }
+        let Tickets { open, issued } = &mut *self.tickets.lock();
+        if open.len() >= OPEN_TICKETS {
+            open.clear();
+        }
+        *issued += 1;
+        let serial = *open.entry(id.clone()).or_insert(*issued);
+        Ticket { epoch: self.epoch.load(Ordering::Acquire), serial }
     }
 
     /// Hears of a row that is about to be served, and copies it under a ticket that still holds.
     /// Either way no other copy outlasts it, however late that one's invalidation is.
     pub fn offer(&self, id: &Id, document: &Option<Document>, copy: Option<(Ticket, Instant)>) {
-        let mut changes = self.stripe(id).lock();
+        let mut tickets = self.tickets.lock();
         match copy {
-            Some((Ticket { epoch, changes: seen }, expires)) if seen == *changes => {
+            Some((Ticket { epoch, serial }, expires)) if tickets.open.get(id) == Some(&serial) => {
                 self.entries
                     .insert(id.clone(), Entry { document: document.clone(), expires, epoch });
             }
             _ if self.entries.peek(id).is_some_and(|entry| entry.document == *document) => return,
             _ => drop(self.entries.remove(id)),
         }
-        *changes += 1;
+        tickets.open.remove(id);
     }
 
     pub fn invalidate(&self, id: &Id) {
-        let mut changes = self.stripe(id).lock();
-        *changes += 1;
+        let mut tickets = self.tickets.lock();
+        tickets.open.remove(id);
         self.entries.remove(id);
     }
 
@@ -96,8 +108,56 @@ impl Memory {
     pub fn bytes(&self) -> u64 {
         self.entries.weight()
     }
+}
 
-    fn stripe(&self, id: &Id) -> &Mutex<u64> {
-        &self.stripes[self.hasher.hash_one(id) as usize % STRIPES]
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn ids(count: usize) -> Vec<Id> {
+        (0..count).map(|n| Id::trusted(&n.to_string())).collect()
+    }
+
+    /// Whether a load of `json` under this ticket leaves it in memory.
+    fn copies(memory: &Memory, id: &Id, ticket: Ticket, json: &str) -> bool {
+        let (document, now) = (Some(Document::new(json.as_bytes())), Instant::now());
+        memory.offer(id, &document, Some((ticket, now + Duration::from_secs(1))));
+        memory.get(id, now) == Some(document)
+    }
+
+    #[test]
+    fn loads_of_other_products_cost_no_copy() {
+        let (memory, ids) = (Memory::new(100_000_000), ids(10_000));
+        let tickets: Vec<_> = ids.iter().map(|id| memory.ticket(id)).collect();
+        assert!(ids.iter().zip(tickets).all(|(id, ticket)| copies(&memory, id, ticket, "1")));
+    }
+
+    #[test]
+    fn a_void_ticket_stays_void_when_another_is_taken() {
+        let changes: [fn(&Memory, &Id); 4] = [
+            Memory::invalidate,
+            |memory, _| memory.clear(),
+            |memory, id| memory.offer(id, &None, None),
+            |memory, id| assert!(copies(memory, id, memory.ticket(id), "new")),
+        ];
+        for change in changes {
+            let (memory, id) = (Memory::new(1_000_000), Id::trusted("a"));
+            let early = memory.ticket(&id);
+            change(&memory, &id);
+            memory.ticket(&id);
+            assert!(!copies(&memory, &id, early, "old"));
+            assert!(copies(&memory, &id, memory.ticket(&id), "newer"));
+        }
+    }
+
+    #[test]
+    fn failed_loads_leave_a_bounded_number_of_tickets() {
+        let memory = Memory::new(1_000_000);
+        for id in ids(OPEN_TICKETS + 1) {
+            memory.ticket(&id);
+        }
+        assert!(memory.tickets.lock().open.len() <= OPEN_TICKETS);
     }
 }
