@@ -115,6 +115,40 @@ async fn tags_follow_the_content_and_guard_writes() {
     .await;
 }
 
+/// Only the escaped path goes through actix's router.
+#[tokio::test]
+async fn a_read_is_the_same_with_its_id_escaped() {
+    let shop = Shop::new().await;
+    let origin = "https://shop.example";
+    let api = shop.start_with([("STOCKADE_CORS_ORIGINS", origin.into())]).await;
+    let tag = api.put_product("a+b", "one").await.header("etag").to_owned();
+    let (key, long) = (format!("Bearer {KEY}"), "x".repeat(200));
+    let cases = [
+        (200, "+b", &*key, ("Origin", origin)),
+        (304, "+b", &key, ("If-None-Match", &tag)),
+        (412, "+b", &key, ("If-Match", "\"other\"")),
+        (401, "+b", "Bearer unknown", ("Origin", origin)),
+        (404, "", &key, ("Origin", origin)),
+        (422, "+b?colour=red", &key, ("Origin", origin)),
+        (422, &long, &key, ("Origin", origin)),
+    ];
+    for (status, rest, credential, (name, value)) in cases {
+        let read = async |first| {
+            let call = api.anonymous("GET", &format!("/v1/products/{first}{rest}"));
+            let call = call.header("Authorization", credential).header("X-Request-Id", "1");
+            let Reply { status, mut headers, body } = call.header(name, value).await;
+            headers.remove("date");
+            (status, headers.remove("cache-status").is_some(), headers, body)
+        };
+        let plain = read("a").await;
+        assert_eq!(plain.0, status, "{plain:?}");
+        assert_eq!(plain, read("%61").await);
+    }
+    let reads =
+        r#"stockade_http_request_duration_seconds_count{method="GET",route="/v1/products/{id}""#;
+    assert_eq!(api.metric(reads).await, 2.0 * cases.len() as f64);
+}
+
 #[tokio::test]
 async fn products_are_read_in_batches_and_pages() {
     let shop = Shop::new().await;

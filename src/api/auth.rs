@@ -18,7 +18,7 @@ use secrecy::{ExposeSecret, SecretString};
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
-use super::Shared;
+use super::State;
 use super::problem::{Code, Problem};
 use super::shoppers::{Shopper, Shoppers};
 use crate::config::ServeConfig;
@@ -67,12 +67,8 @@ impl Keyring {
     }
 }
 
-pub(super) fn keyring(request: &HttpRequest) -> &Keyring {
-    &request.app_data::<Shared>().expect("the app has its state").keyring
-}
-
 fn caller(request: &HttpRequest) -> Result<Caller, Problem> {
-    let keyring = keyring(request);
+    let keyring = &State::of(request).keyring;
     let Some(header) = request.headers().get(AUTHORIZATION) else {
         return if keyring.public_reads {
             Ok(Caller::Public)

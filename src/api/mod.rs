@@ -24,6 +24,7 @@ mod refusals;
 mod reservations;
 mod sale_rules;
 mod shoppers;
+mod shortcut;
 mod signature;
 mod steps;
 
@@ -73,6 +74,10 @@ impl State {
             draining: CancellationToken::new(),
         }
     }
+
+    fn of(request: &HttpRequest) -> &Self {
+        request.app_data::<Shared>().expect("the app has its state")
+    }
 }
 
 type Shared = web::Data<State>;
@@ -113,6 +118,7 @@ pub fn app(
         .configure(openapi::routes)
         .configure(console::routes)
         .default_service(web::to(no_route))
+        .wrap_fn(shortcut::request)
         .wrap(cors)
         .wrap_fn(observe::request)
 }

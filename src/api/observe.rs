@@ -1,5 +1,6 @@
 //! What every request leaves behind: an id, a sample in the metrics, and perhaps a log line.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tracing::Level;
 
 use super::problem::Problem;
+use super::shortcut;
 use crate::limits::ID_BYTES;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -45,7 +47,7 @@ pub async fn keep_up(metrics: PrometheusHandle) {
 /// Each worker's own, so that a request takes no lock and builds no labels.
 #[derive(Default)]
 struct Worker {
-    durations: HashMap<(Method, Option<String>, StatusCode), metrics::Histogram>,
+    durations: HashMap<(Method, Option<Cow<'static, str>>, StatusCode), metrics::Histogram>,
     /// For each class of status: when its second began, and the lines logged since.
     logged: [Option<(Instant, u32)>; 6],
 }
@@ -74,8 +76,12 @@ pub fn request<B, S: Service<ServiceRequest, Response = ServiceResponse<B>>>(
 impl Worker {
     fn record<B>(&mut self, response: &ServiceResponse<B>, id: &HeaderValue, started: Instant) {
         let (request, status, took) = (response.request(), response.status(), started.elapsed());
+        let route = match shortcut::product(request) {
+            Some(_) => Some(Cow::from(shortcut::ROUTE)),
+            None => request.match_pattern().map(Cow::from),
+        };
         // Callers choose paths and methods, so only those of a route may become labels.
-        let route = request.match_pattern().filter(|_| {
+        let route = route.filter(|_| {
             status != StatusCode::METHOD_NOT_ALLOWED && METHODS.contains(request.method())
         });
         let method = if route.is_some() { request.method().clone() } else { Method::OPTIONS };

@@ -3,7 +3,7 @@
 use actix_web::body::BoxBody;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{self, HeaderName, HeaderValue};
-use actix_web::{HttpResponse, ResponseError, delete, get, patch, put};
+use actix_web::{HttpRequest, HttpResponse, ResponseError, delete, get, patch, put};
 use futures_util::future::try_join_all;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -16,7 +16,7 @@ use super::input::{self, Input, NoFields, Query};
 use super::openapi::Paging;
 use super::output::{self, List};
 use super::problem::Problem;
-use super::{Reply, Shared};
+use super::{Reply, Shared, State};
 use crate::catalog::{
     Conditions, Document, Draft, Edit, Layer, Product, Refusal, Served, Write, Written,
 };
@@ -49,13 +49,10 @@ struct ConditionHeaders {
     if_none_match: Option<String>,
 }
 
-fn conditions(input: &Input) -> Conditions {
+fn conditions(request: &HttpRequest) -> Conditions {
     let list = |name| {
-        let values = input
-            .request
-            .headers()
-            .get_all(name)
-            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let values =
+            request.headers().get_all(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         values.reduce(|list, more| format!("{list},{more}").into()).map(Into::into)
     };
     Conditions { if_match: list(header::IF_MATCH), if_none_match: list(header::IF_NONE_MATCH) }
@@ -76,8 +73,8 @@ fn tagged(status: StatusCode, Document { json, etag }: Document) -> HttpResponse
 }
 
 /// The answer to a read, with its RFC 9211 `Cache-Status`.
-fn served(input: &Input, Served { document, layer }: Served) -> HttpResponse {
-    let conditions = conditions(input);
+fn served(request: &HttpRequest, Served { document, layer }: Served) -> HttpResponse {
+    let conditions = conditions(request);
     let mut response = match document {
         None => Problem::from(Refusal::UnknownProduct).error_response(),
         Some(document) if !conditions.if_match_holds(Some(&document)) => {
@@ -109,9 +106,14 @@ fn served(input: &Input, Served { document, layer }: Served) -> HttpResponse {
     (status = 412, description = "`precondition_failed`"),
 ))]
 #[get("/{id}")]
-async fn get_product(_: Viewer, state: Shared, input: Input) -> Reply {
+async fn get_product(_: Viewer, input: Input) -> Reply {
     input.query(&[])?;
-    Ok(served(&input, state.service.catalog.read(&input.path("id")?).await?))
+    read(&input.request, &input.path("id")?).await
+}
+
+/// Most reads come here by the [shortcut](super::shortcut).
+pub async fn read(request: &HttpRequest, id: &Id) -> Reply {
+    Ok(served(request, State::of(request).service.catalog.read(id).await?))
 }
 
 /// Read up to 100 products by id, or page through them all
@@ -132,7 +134,7 @@ async fn list_products(_: Viewer, state: Shared, input: Input) -> Reply {
     } else {
         page(&state, &query).await?
     };
-    Ok(served(&input, Served { document: Some(Document::new(&list)), layer }))
+    Ok(served(&input.request, Served { document: Some(Document::new(&list)), layer }))
 }
 
 pub fn raw(document: &Document) -> &RawValue {
@@ -165,7 +167,7 @@ async fn write(
 ) -> Reply {
     input.query(&[])?;
     let (id, body) = (input.path("id")?, input.bytes(BODY_BYTES).await?);
-    let write = Write { id, edit: edit(&body)?, conditions: conditions(&input) };
+    let write = Write { id, edit: edit(&body)?, conditions: conditions(&input.request) };
     Ok(match state.service.catalog.write(write, body.len()).await?? {
         Written::Created(document) => tagged(StatusCode::CREATED, document),
         Written::Replaced(document) => tagged(StatusCode::OK, document),

@@ -9,7 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
-use super::auth::{Key, keyring};
+use super::State;
+use super::auth::Key;
 use super::problem::{Code, Problem};
 use crate::value::Time;
 
@@ -41,7 +42,7 @@ impl FromRequest for KeyOrSignature {
         let headers = ["webhook-id", "webhook-timestamp", "webhook-signature"]
             .map(|name| request.headers().get(name)?.to_str().ok());
         let (Some(secret), [Some(id), Some(timestamp), Some(signatures)]) =
-            (&keyring(request).cdc_secret, headers)
+            (&State::of(request).keyring.cdc_secret, headers)
         else {
             return ready(Key::from_request(request, payload).into_inner().map(|Key| Self(None)));
         };
