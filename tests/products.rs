@@ -115,12 +115,15 @@ async fn tags_follow_the_content_and_guard_writes() {
     .await;
 }
 
-/// Only the escaped path goes through actix's router.
+/// An escaped id never takes the shortcut around actix's router.
 #[tokio::test]
 async fn a_read_is_the_same_with_its_id_escaped() {
     let shop = Shop::new().await;
     let origin = "https://shop.example";
-    let api = shop.start_with([("STOCKADE_CORS_ORIGINS", origin.into())]).await;
+    // Each worker lists the exposed headers in an order of its own.
+    let settings =
+        [("STOCKADE_CORS_ORIGINS", origin), ("STOCKADE_WORKERS", "1"), ("STOCKADE_LOG", "debug")];
+    let api = shop.start_with(settings.map(|(name, value)| (name, value.into()))).await;
     let tag = api.put_product("a+b", "one").await.header("etag").to_owned();
     let (key, long) = (format!("Bearer {KEY}"), "x".repeat(200));
     let cases = [
@@ -147,6 +150,7 @@ async fn a_read_is_the_same_with_its_id_escaped() {
     let reads =
         r#"stockade_http_request_duration_seconds_count{method="GET",route="/v1/products/{id}""#;
     assert_eq!(api.metric(reads).await, 2.0 * cases.len() as f64);
+    eventually(async || api.log().matches(r#""code":"unauthorized""#).count() == 2).await;
 }
 
 #[tokio::test]

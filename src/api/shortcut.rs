@@ -27,12 +27,13 @@ pub fn request<S: Service<ServiceRequest, Response = ServiceResponse, Error = Er
     let Some(Ok(id)) = product(request.request()).map(Id::parse) else {
         return Either::Right(router.call(request));
     };
+    let (request, _) = request.into_parts();
     Either::Left(async move {
         let read = async {
-            Viewer::extract(request.request()).await?;
-            products::read(request.request(), &id).await
+            Viewer::extract(&request).await?;
+            products::read(&request, &id).await
         };
         let response = read.await.unwrap_or_else(HttpResponse::from_error);
-        Ok(request.into_response(response))
+        Ok(ServiceResponse::new(request, response))
     })
 }

@@ -11,7 +11,7 @@ use quick_cache::sync::Cache;
 use super::model::Document;
 use crate::value::Id;
 
-/// Past this many open tickets, all are made void. A load that fails leaves its own behind.
+/// Past this many open tickets, all are made void. A load that changes nothing leaves its own open.
 const OPEN_TICKETS: usize = 65_536;
 
 #[derive(Clone)]
@@ -81,7 +81,7 @@ impl Memory {
     }
 
     /// Hears of a row that is about to be served, and copies it under a ticket that still holds.
-    /// Either way no other copy outlasts it, however late that one's invalidation is.
+    /// Either way a copy that differs goes, however late its invalidation is.
     pub fn offer(&self, id: &Id, document: &Option<Document>, copy: Option<(Ticket, Instant)>) {
         let mut tickets = self.tickets.lock();
         match copy {
@@ -153,11 +153,11 @@ mod tests {
     }
 
     #[test]
-    fn failed_loads_leave_a_bounded_number_of_tickets() {
-        let memory = Memory::new(1_000_000);
-        for id in ids(OPEN_TICKETS + 1) {
-            memory.ticket(&id);
-        }
-        assert!(memory.tickets.lock().open.len() <= OPEN_TICKETS);
+    fn unused_tickets_are_made_void_at_their_bound() {
+        let (memory, ids) = (Memory::new(1_000_000), ids(OPEN_TICKETS));
+        let tickets: Vec<_> = ids.iter().map(|id| memory.ticket(id)).collect();
+        memory.ticket(&ids[0]);
+        assert_eq!(memory.tickets.lock().open.len(), 1);
+        assert!(!copies(&memory, &ids[0], tickets[0], "old"));
     }
 }
